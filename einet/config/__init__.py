@@ -1,0 +1,1 @@
+"""Settings: their declarations, presets and checks. Nothing here needs TensorFlow."""

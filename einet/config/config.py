@@ -1,0 +1,143 @@
+"""The settings of a training run. Each field is also a flag, in upper case."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from einet.config.settings import Settings, setting
+
+RULE_AGENTS = ("dummy", "greedy")
+LEARNING_AGENTS = ("dqn", "dqn_myopic", "dqn_individual", "CENTRAL_GREEDY", "dqn_ind")
+_AGENT_ALIASES = {
+    "isq": "dqn",
+    "mq": "dqn_myopic",
+    "eq": "dqn_individual",
+    "rsq": "CENTRAL_GREEDY",
+    "idqn": "dqn_ind",
+    "random": "dummy",
+    "greedy_good": "greedy",
+}
+EQUIVARIANT_NETWORKS = (
+    "PROGRESSIVE",
+    "SHAREEINET",
+    "DIFFEINET",
+    "PROGRESSIVE_1_K",
+    "PROGRESSIVE_ROOT",
+)
+
+_method = partial(setting, group="Method")
+_network = partial(setting, group="Network")
+_learner = partial(setting, group="Learner")
+_length = partial(setting, int, group="Run", low=1)
+_upkeep = partial(setting, group="Evaluation and checkpoints", fixed=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    """How to learn. What is left out comes from the preset and the task."""
+
+    preset: str = _method(
+        str, "The recipe that sets every default.", choices=("fast", "paper"), default="fast"
+    )
+    agent: str = _method(
+        str,
+        "Who picks.",
+        choices=LEARNING_AGENTS + RULE_AGENTS,
+        aliases=_AGENT_ALIASES,
+        default="dqn",
+    )
+    network: str = _method(
+        str,
+        "Which phases share a parameter set.",
+        choices=(*EQUIVARIANT_NETWORKS, "VANILLA", "NONE"),
+        aliases={"SHARED": "SHAREEINET", "SEPARATE": "DIFFEINET"},
+        default="PROGRESSIVE",
+    )
+    layer: str = _method(str, "What the network is made of.", choices=("relational", "mean"))
+    ratio_progressive: float = _method(
+        float, "Share of the run after which no phases share.", positive=True, high=1, default=0.5
+    )
+    seed: int = _method(int, "Seed of every random draw.", default=0)
+    warm_start: str = _method(str, "A run folder whose weights this run begins with.", default="")
+
+    layers: int = _network(
+        int, "mean, VANILLA: layers, counting input and output.", low=2, high=64, default=4
+    )
+    nwrk_expand: int = _network(int, "mean: hidden width over input width.", low=1, default=16)
+    pair_width: int = _network(int, "relational: width of the pair networks.", low=1)
+    hidden_width: int = _network(int, "relational, VANILLA: width of hidden layers.", low=1)
+    summary_width: int = _network(int, "relational: width of the summary.", low=1)
+    item_pairs: bool = _network(
+        bool, "relational: relate every item to every other, at a cost of N^2; on up to N = 32."
+    )
+
+    gamma: float = _learner(float, "Discount per step.", high=1)
+    lambda_phase: float = _learner(float, "Lambda of the returns between phases.", high=1)
+    lambda_step: float = _learner(float, "Lambda of the returns between steps.", high=1)
+    learning_rate: float = _learner(float, "Adam's first learning rate.", positive=True)
+    final_rate_share: float = _learner(
+        float, "The last learning rate as a share of the first.", positive=True, high=1
+    )
+    adam_ep: float = _learner(float, "Adam's epsilon.", positive=True)
+    max_grad_norm: float = _learner(float, "Clip the gradient's norm to this; 0 for never.")
+    init_eps: float = _learner(float, "First exploration rate.", high=1, default=1.0)
+    final_eps: float = _learner(float, "Last exploration rate.", high=1)
+    eps_decay: str = _learner(str, "How exploration falls.", choices=("linear", "exponential"))
+    eps_share: float = _learner(
+        float, "Share of the run in which it falls all the way, or by e.", positive=True, high=1
+    )
+    num_envs: int = _learner(int, "Environments played side by side.", low=1)
+    rollout_steps: int = _learner(int, "Steps of each environment an iteration.", low=1)
+    learn_from_fresh: bool = _learner(bool, "Learn from new steps at once, besides replay.")
+    replay_sequences: int = _learner(int, "Sequences replayed an iteration.")
+    buffer_size: int = _learner(int, "Steps that replay holds.", low=1, default=50_000)
+    warmup_steps: int = _learner(int, "First steps, played at random, that only fill replay.")
+    batch_size: int = _learner(int, "Steps in a minibatch.", low=1)
+    update_passes: int = _learner(int, "Passes over an iteration's data.", low=1)
+    update_target: int = _learner(int, "Steps between copies to the target network; 0 for none.")
+    center_rate: float = _learner(
+        float, "Rate of the running mean taken off rewards; 0 for none.", high=1
+    )
+    average_rate: float = _learner(
+        float, "Rate of the weight average that is tested; 1 for none.", positive=True, high=1
+    )
+
+    train_step: int = _length("Steps an episode.")
+    train_episode: int = _length("Episodes a reload epoch, over all environments together.")
+    total_reload: int = _length("Reload epochs a run; raise it to extend one.", default=10)
+
+    save_period: int = _upkeep(int, "Steps between training summaries.", low=1)
+    test_period: int = _upkeep(int, "Steps between evaluations; one also ends each epoch.", low=1)
+    test_episode: int = _upkeep(int, "Episodes an evaluation.", low=1)
+    max_to_keep: int = _upkeep(int, "Checkpoints to keep.", low=2, default=3)
+    keep_every: int = _upkeep(int, "Also keep every nth epoch's weights; 0 for none.", default=0)
+    checkpoint_minutes: float = _upkeep(
+        float, "Minutes between checkpoints inside an epoch.", positive=True, default=5.0
+    )
+
+    @property
+    def learns(self) -> bool:
+        return self.agent not in RULE_AGENTS
+
+    @property
+    def epoch_steps(self) -> int:
+        return self.train_episode * self.train_step
+
+    @property
+    def total_steps(self) -> int:
+        return self.total_reload * self.epoch_steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch(Settings):
+    """How far one process takes a run, and on what. None of it is stored with the run."""
+
+    reload_ep: int = setting(
+        int, "Bring the run to the end of this epoch, from 0; by default, to its end.", "Run"
+    )
+    catch_up: bool = setting(bool, "Run missing earlier epochs first.", "Run", default=True)
+    max_minutes: float = setting(float, "Save and pause after this long.", "Run", positive=True)
+    gpu_option: float = setting(
+        float, "Share of GPU memory to take; by default, as needed.", "Run", positive=True, high=1
+    )

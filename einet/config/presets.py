@@ -1,0 +1,168 @@
+"""Turns what the user gave into a complete, consistent `Config`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from einet.config.config import EQUIVARIANT_NETWORKS, LEARNING_AGENTS, RULE_AGENTS, Config
+from einet.config.settings import flag
+from einet.errors import InputError
+from einet.problem.spec import Spec
+
+_DEFAULT_EPOCH_STEPS = 49_900  # ten epochs, rounded up to whole iterations, stay under 500,000
+_ITEM_PAIRS_UP_TO = 32
+_TEST_STEPS_PER_TRAIN_STEP = 0.32  # a test step costs about a third of a training step
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {
+        "layer": "relational",
+        "gamma": 0.99,
+        "lambda_phase": 0.9,
+        "lambda_step": 0.8,
+        "learning_rate": 3e-3,
+        "final_rate_share": 0.02,
+        "adam_ep": 1e-8,
+        "max_grad_norm": 1.0,
+        "final_eps": 0.05,
+        "eps_decay": "linear",
+        "eps_share": 0.1,
+        "num_envs": 32,
+        "rollout_steps": 16,
+        "learn_from_fresh": True,
+        "batch_size": 128,
+        "update_passes": 2,
+        "update_target": 0,
+        "center_rate": 0.2,
+        "average_rate": 0.02,
+    },
+    "paper": {
+        "layer": "mean",
+        "gamma": 0.99,
+        "lambda_phase": 0.0,
+        "lambda_step": 0.0,
+        "learning_rate": 1e-3,
+        "final_rate_share": 1.0,
+        "adam_ep": 0.01,
+        "max_grad_norm": 0.0,
+        "final_eps": 0.1,
+        "eps_decay": "exponential",
+        "eps_share": 0.125,
+        "num_envs": 1,
+        "rollout_steps": 1,
+        "learn_from_fresh": False,
+        "batch_size": 64,
+        "update_passes": 1,
+        "update_target": 1000,
+        "center_rate": 0.0,
+        "average_rate": 1.0,
+    },
+}
+
+# The networks that each agent can use; the first is its default.
+_NETWORKS_OF = {
+    **dict.fromkeys(LEARNING_AGENTS, (*EQUIVARIANT_NETWORKS, "VANILLA")),
+    **dict.fromkeys(RULE_AGENTS, ("NONE",)),
+    "dqn_individual": EQUIVARIANT_NETWORKS,  # a flat MLP cannot be kept from seeing other items
+    "dqn_ind": ("SHAREEINET", "VANILLA"),  # it has one pass, so no phases to share between
+}
+
+_SIZES_OF = {
+    "relational": ("layer", "pair_width", "hidden_width", "summary_width", "item_pairs"),
+    "mean": ("layer", "layers", "nwrk_expand"),
+    "VANILLA": ("layers", "hidden_width"),
+    "NONE": (),
+}
+
+
+def resolve(given: Config, spec: Spec) -> Config:
+    """Fills in every setting from the agent, the task and the preset, and checks the whole.
+
+    Network sizes that the chosen network does not use come back as None.
+    """
+    base = given.with_defaults()
+    defaults = {
+        **_PRESETS[base.preset],
+        **(spec.defaults if base.preset == "fast" else {}),
+        "network": _NETWORKS_OF[base.agent][0],
+        "train_step": spec.episode_steps,
+    }
+    if base.agent == "dqn_myopic":
+        defaults["gamma"] = 0.0
+    if spec.can_terminate:
+        defaults["center_rate"] = 0.0
+    config = given.over(defaults).with_defaults()
+    config = config.over(_network_defaults(config, spec)).over(_replay_defaults(config))
+    config = config.over({"train_episode": max(1, _DEFAULT_EPOCH_STEPS // config.train_step)})
+    config = config.over(_report_defaults(config))
+    _check_method(config, spec)
+    _check_learner(config, spec)
+    unused = set().union(*_SIZES_OF.values()) - set(_SIZES_OF[architecture(config)])
+    return dataclasses.replace(config, **dict.fromkeys(unused))  # type: ignore[arg-type]
+
+
+def architecture(config: Config) -> str:
+    """What the network is made of: relational, mean, VANILLA or NONE."""
+    return config.layer if config.network in EQUIVARIANT_NETWORKS else config.network
+
+
+def _network_defaults(config: Config, spec: Spec) -> dict[str, Any]:
+    return {
+        "pair_width": 16,
+        "hidden_width": 256 if config.network == "VANILLA" else 32,
+        "summary_width": 64,
+        "item_pairs": spec.n_items <= _ITEM_PAIRS_UP_TO and config.agent != "dqn_individual",
+    }
+
+
+def _replay_defaults(config: Config) -> dict[str, Any]:
+    one_batch = -(-config.batch_size // config.rollout_steps)
+    return {
+        "replay_sequences": config.num_envs if config.learn_from_fresh else one_batch,
+        "warmup_steps": config.buffer_size if config.preset == "paper" else 0,
+    }
+
+
+def _report_defaults(config: Config) -> dict[str, Any]:
+    episodes = config.test_episode or min(max(4000 // config.train_step, 3), 20)
+    affordable = _TEST_STEPS_PER_TRAIN_STEP * config.train_episode / episodes
+    tests_an_epoch = min(max(int(affordable), 1), 4)
+    return {
+        "test_episode": episodes,
+        "test_period": -(-config.epoch_steps // tests_an_epoch),
+        "save_period": -(-config.epoch_steps // 10),
+    }
+
+
+def _check_method(config: Config, spec: Spec) -> None:
+    agent = f"--AGENT={config.agent}"
+    networks = _NETWORKS_OF[config.agent]
+    _require(config.network in networks, config, "network", f"{' or '.join(networks)} for {agent}")
+    if config.agent == "dqn_myopic":
+        _require(config.gamma == 0, config, "gamma", f"0 for {agent}")
+    if config.agent == "dqn_individual":
+        _require(not config.item_pairs, config, "item_pairs", f"false for {agent}")
+    if config.agent == "dqn_ind" and not spec.stable_order:
+        raise InputError(f"{agent} follows items from step to step, so it needs --SORTED=0.")
+    if not config.learns:
+        _require(not config.warm_start, config, "warm_start", f"left out for {agent}")
+
+
+def _check_learner(config: Config, spec: Spec) -> None:
+    if spec.can_terminate:
+        _require(config.center_rate == 0, config, "center_rate", "0 where episodes can terminate")
+    else:
+        _require(config.gamma < 1, config, "gamma", "below 1 where episodes never terminate")
+    at_most_first = f"at most --INIT_EPS={config.init_eps}"
+    _require(config.final_eps <= config.init_eps, config, "final_eps", at_most_first)
+    if not config.learn_from_fresh:
+        some = "at least 1 unless --LEARN_FROM_FRESH is on"
+        _require(config.replay_sequences > 0, config, "replay_sequences", some)
+    iteration = config.num_envs * config.rollout_steps
+    one_iteration = f"at least --NUM_ENVS times --ROLLOUT_STEPS, which is {iteration}"
+    _require(config.buffer_size >= iteration, config, "buffer_size", one_iteration)
+
+
+def _require(holds: bool, config: Config, name: str, valid: str) -> None:
+    if not holds:
+        raise InputError(f"{flag(name)} must be {valid}, not {getattr(config, name)}.")

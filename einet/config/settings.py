@@ -1,0 +1,126 @@
+"""Declares a setting once, for Python, flags, help and validation alike."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from einet.errors import InputError
+
+_LARGEST_INT = 2**31 - 1
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A setting's type, valid values and help.
+
+    Attributes:
+        kind: bool, int, float or str.
+        about: One line of help.
+        group: The heading under which help lists it.
+        low: The smallest valid number.
+        high: The largest valid number.
+        positive: Whether 0 is excluded.
+        choices: The valid names, which ignore letter case.
+        aliases: Other spellings of those names.
+        default: The value when none is given; None leaves that to the preset or the task.
+        fixed: Whether it changes what a run learns, and so cannot differ on resume.
+    """
+
+    kind: type
+    about: str
+    group: str
+    low: float = 0
+    high: float = math.inf
+    positive: bool = False
+    choices: Sequence[str] = ()
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    default: Any = None
+    fixed: bool = True
+
+    @property
+    def valid(self) -> str:
+        """The valid values, in words."""
+        if self.choices:
+            return "one of " + ", ".join(self.choices)
+        if self.kind in (bool, str):
+            return "true or false" if self.kind is bool else "text"
+        noun = "a whole number" if self.kind is int else "a finite number"
+        if self.high == math.inf:
+            return f"{noun} above 0" if self.positive else f"{noun} of at least {self.low}"
+        start = "above 0, up" if self.positive else f"from {self.low}"
+        return f"{noun} {start} to {self.high}"
+
+    def parse(self, name: str, value: Any) -> Any:
+        """Returns `value`, which may be text, in its canonical form, or explains what is valid."""
+        try:
+            parsed = self._convert(value)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise InputError(f"{flag(name)} must be {self.valid}, not {value!r}.") from None
+        if self.kind is int and parsed > _LARGEST_INT:
+            raise InputError(f"{flag(name)} must be at most {_LARGEST_INT}, not {value!r}.")
+        return parsed
+
+    def _convert(self, value: Any) -> Any:
+        if self.kind is bool:
+            return _BOOLEANS[str(value).strip().lower()]
+        if self.choices:
+            names = {**{name: name for name in self.choices}, **self.aliases}
+            return {key.lower(): name for key, name in names.items()}[str(value).strip().lower()]
+        if self.kind is str:
+            return os.fspath(value)
+        if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+            raise TypeError
+        number = float(value)
+        in_range = self.low <= number <= self.high and not (self.positive and number == 0)
+        if not (math.isfinite(number) and in_range and self.kind(number) == number):
+            raise ValueError
+        return self.kind(number)
+
+
+def setting(kind: type, about: str, group: str, **details: Any) -> Any:
+    """A field of a `Settings` dataclass; `details` are those of `Setting`."""
+    declared = Setting(kind, about, group, **details)
+    return dataclasses.field(default=None, metadata={"setting": declared})
+
+
+def flag(name: str) -> str:
+    """The flag that sets the field `name`."""
+    return f"--{name.upper()}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A frozen group of settings, checked when made. None means "not given"."""
+
+    def __post_init__(self) -> None:
+        declared = self.declared()
+        for name, value in self.given().items():
+            object.__setattr__(self, name, declared[name].parse(name, value))
+
+    @classmethod
+    def declared(cls) -> dict[str, Setting]:
+        return {field.name: field.metadata["setting"] for field in dataclasses.fields(cls)}
+
+    def given(self) -> dict[str, Any]:
+        """The settings that have a value."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def fixed(self) -> dict[str, Any]:
+        """The settings that have a value and change what a run learns."""
+        declared = self.declared()
+        return {name: value for name, value in self.given().items() if declared[name].fixed}
+
+    def over(self, fallback: Mapping[str, Any]) -> Self:
+        """Takes what is not given from `fallback`."""
+        return type(self)(**{**fallback, **self.given()})
+
+    def with_defaults(self) -> Self:
+        """Takes what is not given from the declarations."""
+        return self.over({name: item.default for name, item in self.declared().items()})

@@ -1,0 +1,45 @@
+"""The settings that name and size a task.
+
+They are declared here, not beside the built-in tasks, so that commands can list and store them
+without importing a package called `envs`, a name that users' projects often have too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from einet.config.settings import Settings, setting
+
+_task = partial(setting, group="Task")
+_constant = partial(setting, float, group="Task constants")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskConfig(Settings):
+    """What to learn. What is left out comes from the task."""
+
+    environment: str = _task(
+        str,
+        "The task.",
+        choices=("predator_prey_discrete", "predator_prey", "circle_env", "circle_env_good"),
+        default="predator_prey_discrete",
+    )
+    n_equivariant: int = _task(int, "N, the items to pick from.", low=1)
+    n_invariant: int = _task(int, "U, the context elements: prey, or unselectable circles.")
+    n_choose: int = _task(int, "K, the picks a step.", low=1)
+    n_subact: int = _task(int, "C, the commands.", low=1)
+    n_features: int = _task(int, "F, the features of an item; derived, and checked.", low=1)
+    grid_size: int = _task(int, "G, the side of the grid.", low=2, high=1000)
+    sorted: int = _task(int, "Order of items: 0 fixed, 1 sorted, 2 shuffled.", high=2)
+
+    move_size: float = _constant("Circles, predator_prey: length of a move.")
+    noise: float = _constant("Circles, predator_prey: largest jitter a step.")
+    max_radius: float = _constant("Circles: the largest radius.", positive=True)
+    growth: float = _constant("Circles: growth factor of selectable circles.")
+    context_growth: float = _constant("Circles: growth factor of unselectable circles.")
+    reward_double: float = _constant("Prey: reward for a capture.")
+    prey_stay: float = _constant("Grid: probability that a prey stays.", high=1)
+    catch_radius: float = _constant("predator_prey: reach of a predator.", positive=True)
+    step_cost: float = _constant("predator_prey: shaping cost of a step.")
+    wall_cost: float = _constant("predator_prey: shaping cost of touching a border.")

@@ -1,0 +1,1 @@
+"""The compiled part of training: acting, replay, returns and updates."""

@@ -1,0 +1,81 @@
+"""Plays a batch of environments on and on, resetting each when its episode ends."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from einet.problem.seeds import Seed
+from einet.problem.types import Action, Environment, Observation, complete
+
+
+class Row(NamedTuple):
+    """One moment of each environment, as replay stores it.
+
+    An episode's last observation is a row of its own, in which `acted` is false: its action is
+    not played, it is not counted as a step, and it carries no loss.
+    """
+
+    observation: Observation
+    action: Action
+    reward: tf.Tensor
+    terminated: tf.Tensor
+    acted: tf.Tensor
+
+
+class Episodes(NamedTuple):
+    """Where a batch of environments stands."""
+
+    state: Any
+    observation: Observation
+    age: tf.Tensor  # [B]; steps into the episode
+    ended: tf.Tensor  # [B]; the observation is the episode's last
+    score: tf.Tensor  # [B]; summed over the episode so far
+
+
+def start(env: Environment, seed: Seed) -> Episodes:
+    state, observation = env.reset(seed)
+    zeros = tf.zeros([seed.batch_size])
+    return Episodes(
+        state, complete(observation, env.spec), tf.cast(zeros, tf.int32), zeros > 0, zeros
+    )
+
+
+def play(
+    env: Environment, episodes: Episodes, action: Action, seed: Seed, max_steps: int
+) -> tuple[Episodes, Row]:
+    """Steps the episodes that go on and resets those that had ended."""
+    state, outcome = env.step(episodes.state, action, seed.fold(0))
+    acted = ~episodes.ended
+    terminated, truncated = (
+        tf.zeros_like(acted) if flag is None else tf.cast(flag, tf.bool)
+        for flag in (outcome.terminated, outcome.truncated)
+    )
+    reward = tf.cast(outcome.reward, tf.float32)
+    score = reward if outcome.score is None else tf.cast(outcome.score, tf.float32)
+    stepped = Episodes(
+        state=state,
+        observation=complete(outcome.observation, env.spec),
+        age=episodes.age + 1,
+        ended=terminated | truncated | (episodes.age + 1 >= max_steps),
+        score=episodes.score + score,
+    )
+
+    def pick(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        return tf.where(tf.reshape(acted, [-1] + [1] * (old.shape.rank - 1)), old, new)
+
+    following = tf.cond(
+        tf.reduce_all(acted),
+        lambda: stepped,
+        lambda: tf.nest.map_structure(pick, stepped, start(env, seed.fold(1))),
+    )
+    row = Row(episodes.observation, action, tf.where(acted, reward, 0.0), terminated & acted, acted)
+    return following, row
+
+
+def blank_row(observation: Observation, n_picks: int) -> Row:
+    """A row that holds only an observation."""
+    zeros = tf.zeros(observation.items.shape[:1])
+    no_action = tf.zeros([zeros.shape[0], n_picks], tf.int32)
+    return Row(observation, Action(no_action, no_action), zeros, zeros > 0, zeros > 0)

@@ -1,0 +1,114 @@
+"""The compiled training loop: environments, acting, replay and updates in one XLA program."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from einet.config.config import Config
+from einet.learning import episodes, schedules
+from einet.learning.episodes import Episodes, blank_row
+from einet.learning.learner import Knowledge, Learner
+from einet.learning.players import AgentPlayer, Player
+from einet.learning.rollout import Rollout, roll_out
+from einet.learning.tally import Tally
+from einet.problem.seeds import Seed
+from einet.problem.types import Environment
+
+
+class Stream(IntEnum):
+    """The independent sources of randomness under one seed."""
+
+    START = 0
+    PLAY = 1
+    LEARN = 2
+    TEST = 3
+    EVALUATE = 4
+
+
+class LoopState(NamedTuple):
+    """With replay, all that the next iteration depends on."""
+
+    seed: tf.Tensor  # data rather than a constant, so that all seeds share one compiled program
+    tick: tf.Tensor  # rows played by each environment
+    step: tf.Tensor  # joint actions in all of them together
+    episodes: Episodes
+    knowledge: Knowledge
+    tally: Tally
+
+
+class Loop:
+    """Trains on a batched environment. `advance` is traced and compiled once."""
+
+    def __init__(self, env: Environment, player: Player, config: Config) -> None:
+        self._env = env
+        self._player = player
+        self._config = config
+        self.learner: Learner | None = None
+        if isinstance(player, AgentPlayer):
+            example = blank_row(self._start(0).observation, env.spec.n_picks)
+            self.learner = Learner(player.agent, config, example)
+        self.advance = tf.function(self._advance, jit_compile=True, autograph=False)
+
+    def initial(self, seed: int) -> LoopState:
+        return LoopState(
+            seed=tf.constant(seed),
+            tick=tf.constant(0),
+            step=tf.constant(0, tf.int64),
+            episodes=self._start(seed),
+            knowledge=Knowledge.initial(self._player.initial(seed)),
+            tally=Tally.empty(self._env.spec.n_picks),
+        )
+
+    def iterate(self, state: LoopState) -> LoopState:
+        """One iteration."""
+        played, rollout = self.collect(state)
+        if (learner := self.learner) is None:
+            return played
+        learner.replay.store(rollout.rows, state.tick)
+
+        def learn() -> tuple[Knowledge, Tally]:
+            seed = Seed(played.seed, played.tick).fold(Stream.LEARN)
+            knowledge, loss = learner.learn(played.knowledge, rollout, played.step, seed)
+            return knowledge, played.tally.add_loss(loss, 1)
+
+        if self._config.warmup_steps:
+            warm = played.step > self._config.warmup_steps
+            knowledge, tally = tf.cond(warm, learn, lambda: (played.knowledge, played.tally))
+        else:
+            knowledge, tally = learn()
+        return played._replace(knowledge=knowledge, tally=tally)
+
+    def collect(self, state: LoopState) -> tuple[LoopState, Rollout]:
+        """Plays every environment for `rollout_steps` rows with the online weights."""
+        config, online = self._config, state.knowledge.online
+        following, rollout = roll_out(
+            self._env,
+            self._player.actor(online, schedules.epsilon(config, state.step)),
+            state.episodes,
+            Seed(state.seed, state.tick, config.num_envs).fold(Stream.PLAY),
+            config.rollout_steps,
+            config.train_step,
+            self._player.value_shape,
+        )
+        acted = rollout.rows.acted[:-1]
+        return state._replace(
+            tick=state.tick + config.rollout_steps,
+            step=state.step + tf.reduce_sum(tf.cast(acted, tf.int64)),
+            episodes=following,
+            tally=state.tally.add_play(rollout, acted, online.q_offset(config.gamma)),
+        ), rollout
+
+    def _advance(self, state: LoopState, until: tf.Tensor, max_iterations: tf.Tensor) -> LoopState:
+        """Iterates until the step reaches `until`, but at most `max_iterations` times."""
+        _, state = tf.while_loop(
+            lambda i, state: (i < max_iterations) & (state.step < until),
+            lambda i, state: (i + 1, self.iterate(state)),
+            (tf.constant(0), state),
+        )
+        return state
+
+    def _start(self, seed: int) -> Episodes:
+        return episodes.start(self._env, Seed(seed, 0, self._config.num_envs).fold(Stream.START))

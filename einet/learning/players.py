@@ -1,0 +1,95 @@
+"""Who plays: an agent with its weights, or a fixed rule."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import tensorflow as tf
+
+from einet.config.config import Config
+from einet.errors import InputError
+from einet.learning import acting
+from einet.learning.acting import Decision, Options
+from einet.learning.agents import IterativeSelect, build_agent
+from einet.learning.learner import Snapshot, squared_error
+from einet.learning.rollout import Actor, Rollout
+from einet.networks.weights import Weights
+from einet.problem.seeds import Seed
+from einet.problem.spec import Spec
+from einet.problem.types import Environment, Observation
+
+
+class Player(Protocol):
+    value_shape: tuple[int, ...]  # of the value of one phase
+
+    def initial(self, seed: int) -> Snapshot: ...
+
+    def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
+        """Explores at the rate `epsilon`; without it, plays as well as it can."""
+
+    def loss(
+        self, snapshot: Snapshot, rollout: Rollout, counts: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The sum and number of the squared errors in the steps that `counts` [T, B] marks."""
+
+
+class AgentPlayer:
+    def __init__(self, agent: IterativeSelect, spec: Spec) -> None:
+        """`spec` is the task to play, which may be larger or smaller than the agent's own."""
+        self.agent = agent
+        self._spec = spec
+        q = tf.zeros([1, spec.n_items, spec.n_commands])
+        self.value_shape = tuple(agent.appraise(Options(q, q[..., 0])).shape[1:])
+
+    def initial(self, seed: int) -> Snapshot:
+        return Snapshot(self.agent.network.initial_weights(seed), tf.constant(0.0))
+
+    def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
+        parameters = self.agent.network.layout.unpack(snapshot.weights)
+        return lambda observation, seed: self.agent.decide(
+            parameters, observation, self.agent.chooser(self._spec, seed, epsilon)
+        )
+
+    def loss(
+        self, snapshot: Snapshot, rollout: Rollout, counts: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        parameters = self.agent.network.layout.unpack(snapshot.weights)
+        target = self.agent.targets(parameters, rollout.rows, rollout.value, snapshot.mean_reward)
+        return squared_error(rollout.q, target._replace(known=target.known & counts[..., None]))
+
+
+class RulePlayer:
+    """Plays at random, or by the environment's own `rule(observation) -> Action`."""
+
+    value_shape: tuple[int, ...] = ()
+
+    def __init__(self, env: Environment, at_random: bool) -> None:
+        self._spec = env.spec
+        self._rule = None if at_random else getattr(env, "rule", None)
+        if not at_random and self._rule is None:
+            raise InputError("--AGENT=greedy needs an environment that has a rule.")
+
+    def initial(self, seed: int) -> Snapshot:
+        return Snapshot(Weights(tf.zeros([0]), tf.zeros([1, 0])), tf.constant(0.0))
+
+    def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
+        def act(observation: Observation, seed: Seed) -> Decision:
+            if self._rule is None:
+                action = acting.uniform_action(self._spec, observation, seed)
+            else:
+                action = self._rule(observation)
+            no_values = tf.zeros_like(action.picks, tf.float32)
+            return Decision(action, no_values, no_values)
+
+        return act
+
+    def loss(
+        self, snapshot: Snapshot, rollout: Rollout, counts: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.constant(0.0), tf.constant(0.0)
+
+
+def build_player(config: Config, env: Environment, trained_on: Spec | None = None) -> Player:
+    if config.learns:
+        return AgentPlayer(build_agent(config, trained_on or env.spec), env.spec)
+    return RulePlayer(env, at_random=config.agent == "dummy")

@@ -1,0 +1,30 @@
+"""Exploration and learning rate as functions of the global step.
+
+Both run over `config.total_steps` and hold their last value after that.
+"""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from einet.config.config import Config
+
+
+def epsilon(config: Config, step: tf.Tensor | int) -> tf.Tensor:
+    """1 during warm-up, then falling from `init_eps` to `final_eps`."""
+    elapsed = _progress(config, step) / config.eps_share
+    if config.eps_decay == "linear":
+        falling = config.init_eps + (config.final_eps - config.init_eps) * elapsed
+    else:
+        falling = config.init_eps * tf.exp(-elapsed)
+    return tf.where(step < config.warmup_steps, 1.0, tf.maximum(falling, config.final_eps))
+
+
+def learning_rate(config: Config, step: tf.Tensor | int) -> tf.Tensor:
+    """Falls linearly to `final_rate_share` of its first value."""
+    return config.learning_rate * (1 - (1 - config.final_rate_share) * _progress(config, step))
+
+
+def _progress(config: Config, step: tf.Tensor | int) -> tf.Tensor:
+    span = max(config.total_steps - config.warmup_steps, 1)
+    return tf.clip_by_value(tf.cast(step - config.warmup_steps, tf.float32) / float(span), 0.0, 1.0)

@@ -1,0 +1,34 @@
+"""Names for the leaves of nested tuples, lists and dicts, so that they can be stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def named_leaves(nest: Any, prefix: str = "") -> dict[str, Any]:
+    """Maps dotted paths to leaves, in the order of `tf.nest.flatten`."""
+    children: Any
+    if isinstance(nest, Mapping):
+        children = sorted(nest.items())
+    elif isinstance(nest, tuple | list):
+        children = zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True)
+    else:
+        return {prefix: nest}
+    leaves: dict[str, Any] = {}
+    for key, child in children:
+        leaves |= named_leaves(child, f"{prefix}.{key}" if prefix else str(key))
+    return leaves
+
+
+def to_arrays(nest: Any) -> dict[str, np.ndarray]:
+    return {name: np.asarray(leaf) for name, leaf in named_leaves(nest).items()}
+
+
+def from_arrays(like: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The inverse of `to_arrays`, for a nest with the structure of `like`."""
+    leaves = [tf.constant(arrays[name]) for name in named_leaves(like)]
+    return tf.nest.pack_sequence_as(like, leaves)

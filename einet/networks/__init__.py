@@ -1,0 +1,1 @@
+"""Q-networks over sets, as pure functions of their weights."""

@@ -1,0 +1,64 @@
+"""The pieces that the networks are made of."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from einet.problem.spec import Bounds
+
+
+class Dense(NamedTuple):
+    """An affine map. With a leading axis of phases, it maps [P, ..., in] to [P, ..., out]."""
+
+    kernel: tf.Tensor
+    bias: tf.Tensor
+
+    @classmethod
+    def initial(cls, rng: np.random.Generator, n_in: int, n_out: int, gain: float = 1) -> Dense:
+        return cls(kernel(rng, n_in, n_out, gain), np.zeros(n_out))
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        bias = self.bias
+        if bias.shape.rank == 2:
+            bias = bias[(slice(None), *[None] * (inputs.shape.rank - 2))]
+        return project(inputs, self.kernel) + bias
+
+
+def kernel(rng: np.random.Generator, n_in: int, n_out: int, gain: float = 1) -> np.ndarray:
+    """Random weights that scale a signal by about `gain`."""
+    return rng.normal(0, gain / np.sqrt(max(n_in, 1)), (n_in, n_out))
+
+
+def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """Multiplies the last axis by a matrix, or by one matrix per leading phase."""
+    rows = "abcd"[: inputs.shape.rank - 1]
+    phases = "a" if matrix.shape.rank == 3 else ""
+    return tf.einsum(f"{rows}i,{phases}io->{rows}o", inputs, matrix)
+
+
+def masked_sum(elements: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Sums [..., M, H] over the M elements that the boolean mask [..., M] keeps."""
+    return tf.reduce_sum(elements * tf.cast(mask, tf.float32)[..., None], axis=-2)
+
+
+def masked_mean(elements: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Like `masked_sum`; the mean of an empty set is 0."""
+    count = tf.reduce_sum(tf.cast(mask, tf.float32), axis=-1, keepdims=True)
+    return masked_sum(elements, mask) / tf.maximum(count, 1.0)
+
+
+def at_picks(per_item: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+    """The rows of [B, N, ...] at picks [B] or [B, K]. A spare pick reads item 0."""
+    return tf.gather(per_item, tf.maximum(picks, 0), batch_dims=1)
+
+
+def to_unit_range(features: tf.Tensor, mask: tf.Tensor, bounds: Bounds) -> tf.Tensor:
+    """Scales bounded features to [-1, 1] and zeroes padding, whatever it held."""
+    low, high = np.array(bounds.low), np.array(bounds.high)
+    bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    center, scale = np.float32((low + high) / 2), np.float32(2 / (high - low))
+    return tf.where(mask[..., None], (features - center) * scale, 0.0)

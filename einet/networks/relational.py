@@ -1,0 +1,209 @@
+"""An equivariant network that knows who is near whom, and is cheap to differentiate.
+
+Once a step, the *encoder* embeds each item with sums of pair networks over the context and,
+optionally, over the other items. Each pick then adds one term to every item's *relation* to the
+picks, and one to the sum of the picks. The *summary* of a phase comes from that sum, the pooled
+embeddings and the phase itself, and the *head* gives
+
+    Q(item, .) = V(summary) + MLP(embedding + relation + summary).
+
+No pooling follows the head, so a gradient needs it for the K chosen items only. Summary and head
+are the per-phase parameter set; the rest is common.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from einet.networks.base import Network
+from einet.networks.layers import Dense, at_picks, kernel, masked_mean, masked_sum, project
+from einet.networks.weights import Parameters
+from einet.problem.spec import Spec
+from einet.problem.types import NO_PICK, Action, Observation
+
+_CONTEXT_SCALE = 0.5
+_ITEMS_SCALE = 0.2
+_PAIR_GAIN = 3.0
+_OUTPUT_GAIN = 0.1
+
+
+class _Pair(NamedTuple):
+    """relu(W * relu(A * left + B * right))."""
+
+    left: Dense
+    right: tf.Tensor
+    mix: Dense
+
+    @classmethod
+    def initial(
+        cls, rng: np.random.Generator, n_left: int, n_right: int, n_shared: int, width: int
+    ) -> _Pair:
+        """B starts as -A on the features that both sides share, so units begin as differences."""
+        left, right = kernel(rng, n_left, width), kernel(rng, n_right, width)
+        left[:n_shared] = kernel(rng, n_shared, width, _PAIR_GAIN)
+        right[:n_shared] = -left[:n_shared]
+        return cls(Dense(left, np.zeros(width)), right, Dense.initial(rng, width, width))
+
+    def relate(self, left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+        """Takes both sides already projected, and broadcasts them against each other."""
+        return tf.nn.relu(self.mix(tf.nn.relu(left + right)))
+
+    def total(self, left: tf.Tensor, right: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        """For each of [B, L, .], the sum over the [B, R, .] that `mask` [B, L, R] keeps."""
+        pairs = self.relate(self.left(left)[:, :, None], project(right, self.right)[:, None])
+        return masked_sum(pairs, mask)
+
+
+class _Common(NamedTuple):
+    context_pair: _Pair
+    item_pair: _Pair | tuple[()]
+    embed: Dense
+    pick_pair: _Pair
+    pick: Dense
+    phases: tf.Tensor  # [K, summary]
+
+
+class _Phase(NamedTuple):
+    summary: Dense
+    value: Dense
+    from_summary: Dense
+    from_relation: tf.Tensor
+    hidden: Dense
+    output: Dense
+
+
+class _Memo(NamedTuple):
+    items: tf.Tensor  # [B, N, F], scaled
+    embedding: tf.Tensor  # [B, N, hidden]
+    pooled: tf.Tensor  # [B, hidden]
+    left: tf.Tensor  # [B, N, pair]; the items' side of the pick pair network
+    relation: tf.Tensor  # [B, N, pair]; summed over the picks so far
+    picked: tf.Tensor  # [B, hidden]; likewise
+
+
+class RelationalNetwork(Network):
+    """With `sees_free_items` off, no item's Q depends on an item that is not picked."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        pair_width: int,
+        hidden_width: int,
+        summary_width: int,
+        item_pairs: bool,
+        sees_free_items: bool,
+    ) -> None:
+        super().__init__(spec)
+        self._widths = pair_width, hidden_width, summary_width
+        self._item_pairs = item_pairs
+        self._sees_free_items = sees_free_items
+
+    def initial(self, rng: np.random.Generator) -> Parameters:
+        pair, hidden, summary = self._widths
+        spec = self.spec
+        f, g, c = spec.item_bounds.size, spec.context_bounds.size, spec.n_commands
+        common = _Common(
+            context_pair=_Pair.initial(rng, f, g, spec.shared_features, pair),
+            item_pair=_Pair.initial(rng, f, f, f, pair) if self._item_pairs else (),
+            embed=Dense.initial(rng, f + pair * (1 + self._item_pairs), hidden),
+            pick_pair=_Pair.initial(rng, f, f + c, f, pair),
+            pick=Dense.initial(rng, hidden + pair + c, hidden),
+            phases=np.zeros((spec.n_picks, summary)),
+        )
+        phase = _Phase(
+            summary=Dense.initial(rng, 2 * hidden, summary),
+            value=Dense.initial(rng, summary, 1, _OUTPUT_GAIN),
+            from_summary=Dense.initial(rng, summary, hidden, 0.5),
+            from_relation=kernel(rng, pair, hidden, 0.5),
+            hidden=Dense.initial(rng, hidden, hidden),
+            output=Dense.initial(rng, hidden, c, _OUTPUT_GAIN),
+        )
+        return Parameters(common, phase)
+
+    def begin(self, parameters: Parameters, observation: Observation) -> _Memo:
+        common: _Common = parameters.common
+        items, context, mask, context_mask, _ = self.scaled(observation)
+        to_context = common.context_pair.total(items, context, context_mask[:, None])
+        inputs = [items, _CONTEXT_SCALE * to_context]
+        if isinstance(common.item_pair, _Pair):
+            others = mask[:, None] & ~tf.eye(tf.shape(items)[1], dtype=tf.bool)
+            inputs.append(_ITEMS_SCALE * common.item_pair.total(items, items, others))
+        embedding = tf.nn.relu(common.embed(tf.concat(inputs, -1)))
+        pooled = masked_mean(embedding, mask)
+        if not self._sees_free_items:
+            pooled = tf.zeros_like(pooled)
+        left = common.pick_pair.left(items)
+        return _Memo(items, embedding, pooled, left, tf.zeros_like(left), tf.zeros_like(pooled))
+
+    def q_values(self, parameters: Parameters, memo: _Memo, phase: tf.Tensor) -> tf.Tensor:
+        weights: _Phase = parameters.of_phase(phase)
+        timing = tf.gather(parameters.common.phases, phase)
+        value, shift = self._summarize(weights, memo.pooled, memo.picked, timing)
+        return value[:, None] + _advantage(weights, memo.embedding + shift[:, None], memo.relation)
+
+    def add_pick(
+        self,
+        parameters: Parameters,
+        memo: _Memo,
+        phase: tf.Tensor,
+        pick: tf.Tensor,
+        command: tf.Tensor,
+    ) -> _Memo:
+        common: _Common = parameters.common
+        made = tf.cast(pick != NO_PICK, tf.float32)[:, None]
+        command = tf.one_hot(command, self.spec.n_commands)
+        item, embedding, relation = (
+            at_picks(x, pick) for x in (memo.items, memo.embedding, memo.relation)
+        )
+        right = project(tf.concat([item, command], -1), common.pick_pair.right)
+        to_pick = common.pick_pair.relate(memo.left, right[:, None])
+        return memo._replace(
+            relation=memo.relation + made[:, None] * to_pick,
+            picked=memo.picked + made * _describe_pick(common, embedding, relation, command),
+        )
+
+    def chosen_q(
+        self, parameters: Parameters, observation: Observation, action: Action
+    ) -> tf.Tensor:
+        common: _Common = parameters.common
+        memo = self.begin(parameters, observation)
+        made = action.picks != NO_PICK  # [B, K]
+        earlier = np.tri(self.spec.n_picks, k=-1, dtype=np.float32)  # [phase, pick]
+        commands = tf.one_hot(action.commands, self.spec.n_commands)
+        items, embedding = (at_picks(x, action.picks) for x in (memo.items, memo.embedding))
+        relation = common.pick_pair.total(
+            items, tf.concat([items, commands], -1), made[:, None] & (earlier > 0)
+        )
+        # From here on phases come first, [K, B, .], to meet their parameter sets.
+        embedding, relation, commands, made = (
+            tf.transpose(x, [1, 0, 2])
+            for x in (embedding, relation, commands, tf.cast(made, tf.float32)[..., None])
+        )
+        described = made * _describe_pick(common, embedding, relation, commands)
+        picked = tf.einsum("kj,jbh->kbh", earlier, described)
+        pooled = tf.tile(memo.pooled[None], [self.spec.n_picks, 1, 1])
+        value, shift = self._summarize(parameters.phase, pooled, picked, common.phases[:, None])
+        q = value + _advantage(parameters.phase, embedding + shift, relation)
+        return tf.transpose(tf.reduce_sum(q * commands, -1))
+
+    def _summarize(
+        self, weights: _Phase, pooled: tf.Tensor, picked: tf.Tensor, timing: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The phase's value [..., 1] and what its summary adds to each item [..., hidden]."""
+        inputs = tf.concat([pooled, picked * (2 / self.spec.n_picks)], -1)
+        summary = tf.nn.relu(weights.summary(inputs) + timing)
+        return weights.value(summary), weights.from_summary(summary)
+
+
+def _describe_pick(
+    common: _Common, embedding: tf.Tensor, relation: tf.Tensor, command: tf.Tensor
+) -> tf.Tensor:
+    return tf.nn.relu(common.pick(tf.concat([embedding, relation, command], -1)))
+
+
+def _advantage(weights: _Phase, item: tf.Tensor, relation: tf.Tensor) -> tf.Tensor:
+    hidden = tf.nn.relu(item + project(relation, weights.from_relation))
+    return weights.output(tf.nn.relu(weights.hidden(hidden)))

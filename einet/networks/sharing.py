@@ -1,0 +1,44 @@
+"""Which phases share a parameter set, and when they stop."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+
+def boundaries(network: str, n_phases: int, epoch: int, n_epochs: int, ratio: float) -> list[int]:
+    """The sorted edges of the groups of phases that share a set in `epoch`, from 0 to K.
+
+    `ratio` is the share of the `n_epochs` after which a progressive schedule is complete.
+    """
+    # Exact arithmetic, since 0.3 * 10 in floats would put a split one epoch off.
+    progress = epoch / (Fraction(str(ratio)) * n_epochs)
+    shared, separate = [0, n_phases], list(range(n_phases + 1))
+    match network:
+        case "SHAREEINET" | "NONE":
+            return shared
+        case "DIFFEINET" | "VANILLA":
+            return separate
+        case "PROGRESSIVE":
+            levels = (n_phases - 1).bit_length()  # ceil(log2 K)
+            edges = shared
+            for _ in range(min(math.floor(levels * progress), levels)):
+                edges = sorted({*edges, *((a + b + 1) // 2 for a, b in itertools.pairwise(edges))})
+            return edges
+        case "PROGRESSIVE_1_K":
+            return separate if 2 * progress >= 1 else shared
+        case "PROGRESSIVE_ROOT":
+            halfway = sorted({0, math.isqrt(n_phases), n_phases})
+            return separate if progress >= 1 else halfway if 2 * progress >= 1 else shared
+    raise ValueError(f"No sharing schedule is called {network!r}.")
+
+
+def split(leaders: Sequence[int], edges: Sequence[int]) -> list[int]:
+    """Cuts the groups at `edges`; groups never merge.
+
+    A grouping is given by each phase's *leader*: the first phase of its group.
+    """
+    starts = {*leaders, *edges}
+    return [max(start for start in starts if start <= phase) for phase in range(len(leaders))]

@@ -1,0 +1,1 @@
+"""The protocol between a task and the learner."""

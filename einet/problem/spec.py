@@ -1,0 +1,68 @@
+"""What a task looks like, in plain numbers. Needs no TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from einet.errors import InputError
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The range of each feature. Networks use it to scale their inputs; it may be infinite."""
+
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "low", tuple(map(float, self.low)))
+        object.__setattr__(self, "high", tuple(map(float, self.high)))
+        if len(self.low) != len(self.high) or not all(map(float.__le__, self.low, self.high)):
+            raise InputError(f"Bounds need one low <= high per feature, not {self}.")
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """The sizes and properties of a Select-MDP.
+
+    Attributes:
+        n_items: N, the items shown at each step, padding included.
+        n_picks: K, the items to pick at each step.
+        item_bounds: The range of each of an item's F features.
+        episode_steps: The step at which an episode is cut, unless `train_step` says otherwise.
+        n_commands: C, the commands that a picked item can be given.
+        n_context: U, the context elements shown at each step, padding included.
+        context_bounds: The range of each of a context element's G features.
+        shared_features: How many leading features mean the same for items and context.
+        can_terminate: Whether an episode can end for good, rather than only be cut.
+        stable_order: Whether an item keeps its index from one step to the next.
+        defaults: Values for `Config` fields that suit this task under the `fast` preset.
+    """
+
+    n_items: int
+    n_picks: int
+    item_bounds: Bounds
+    episode_steps: int
+    n_commands: int = 1
+    n_context: int = 0
+    context_bounds: Bounds = Bounds()
+    shared_features: int = 0
+    can_terminate: bool = True
+    stable_order: bool = True
+    defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.n_picks <= self.n_items:
+            raise InputError(f"n_picks must be from 1 to n_items={self.n_items}: {self.n_picks}.")
+        if min(self.n_commands, self.episode_steps, self.item_bounds.size) < 1:
+            raise InputError("A task needs at least one command, one step and one item feature.")
+        if self.n_context < 0 or (self.n_context and not self.context_bounds.size):
+            raise InputError("n_context must be 0, or positive and come with context_bounds.")
+        if not 0 <= self.shared_features <= min(self.item_bounds.size, self.context_bounds.size):
+            raise InputError("shared_features must not exceed the features of items or context.")

@@ -1,0 +1,79 @@
+"""What passes between a batched environment and the learner.
+
+Shapes use B for the batch, N items, U context elements, K picks, C commands, and F and G for
+the features of items and of context.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+
+from einet.problem.seeds import Seed
+from einet.problem.spec import Spec
+
+NO_PICK = -1
+
+
+class Observation(NamedTuple):
+    """What the agent sees. An environment may leave out all but `items`."""
+
+    items: tf.Tensor  # [B, N, F]
+    context: tf.Tensor = None  # [B, U, G]
+    mask: tf.Tensor = None  # [B, N]; false is padding, which the network does not see
+    context_mask: tf.Tensor = None  # [B, U]; likewise
+    allowed: tf.Tensor = None  # [B, N, C]; false is seen but cannot be chosen
+
+
+class Action(NamedTuple):
+    """K distinct items and a command for each. A spare pick is -1, with command 0."""
+
+    picks: tf.Tensor  # [B, K]
+    commands: tf.Tensor  # [B, K]
+
+
+class Outcome(NamedTuple):
+    """What a step leads to. An environment may leave out all that follows `reward`."""
+
+    observation: Observation  # at an episode's end, its true last observation
+    reward: tf.Tensor  # [B]
+    score: tf.Tensor = None  # [B]; the reward without shaping terms
+    terminated: tf.Tensor = None  # [B]; the episode is over and nothing more can be earned
+    truncated: tf.Tensor = None  # [B]; the episode is cut short, so values bootstrap
+
+
+class Environment(Protocol):
+    """A batch of episodes in pure TensorFlow, with explicit state.
+
+    The state is any nest of tensors whose first axis is `seed.batch_size`. The learner resets
+    episodes that end and cuts those that reach `train_step` steps.
+    """
+
+    @property
+    def spec(self) -> Spec: ...
+
+    def reset(self, seed: Seed) -> tuple[Any, Observation]: ...
+
+    def step(self, state: Any, action: Action, seed: Seed) -> tuple[Any, Outcome]: ...
+
+
+def complete(observation: Observation, spec: Spec) -> Observation:
+    """Fills in the optional parts: no context, no padding, and all that is there allowed."""
+
+    def or_true(mask: tf.Tensor | None, shape: tf.Tensor) -> tf.Tensor:
+        return tf.ones(shape, tf.bool) if mask is None else tf.cast(mask, tf.bool)
+
+    items = tf.cast(observation.items, tf.float32)
+    batch, n_items = tf.shape(items)[0], tf.shape(items)[1]
+    context = observation.context
+    if context is None:
+        context = tf.zeros([batch, 0, spec.context_bounds.size])
+    mask = or_true(observation.mask, [batch, n_items])
+    return Observation(
+        items=items,
+        context=tf.cast(context, tf.float32),
+        mask=mask,
+        context_mask=or_true(observation.context_mask, [batch, tf.shape(context)[1]]),
+        allowed=or_true(observation.allowed, [batch, n_items, spec.n_commands]) & mask[..., None],
+    )

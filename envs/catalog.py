@@ -1,0 +1,136 @@
+"""Each task's constants, sizes and valid settings. Only `make` needs TensorFlow."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from einet.config.settings import flag
+from einet.config.task import TaskConfig
+from einet.errors import InputError
+from einet.problem.spec import Bounds, Spec
+
+if TYPE_CHECKING:
+    from envs.task import Task
+
+
+class _Entry(NamedTuple):
+    module: str
+    class_name: str
+    settings: Mapping[str, Any]  # all that the task takes, with their defaults
+    command_counts: tuple[int, ...]
+    episode_steps: int
+    learner_defaults: Mapping[str, Any]
+
+
+_CIRCLES = {
+    "n_equivariant": 50,
+    "n_invariant": 0,
+    "n_choose": 6,
+    "n_features": 3,
+    "sorted": 0,
+    "noise": 0.005,
+    "max_radius": 0.45,
+    "context_growth": 0.1,
+}
+_PREY = {"n_equivariant": 10, "n_invariant": 4, "n_features": 2, "sorted": 0, "reward_double": 1}
+_PLANE = {
+    "move_size": 0.15,
+    "noise": 0.015,
+    "catch_radius": 0.15,
+    "step_cost": 0.005,
+    "wall_cost": 0.02,
+}
+_CIRCLE_LEARNER = {"gamma": 0.97, "lambda_step": 0.8, "final_eps": 0.02}
+_PREY_LEARNER = {"gamma": 0.9, "lambda_step": 0.7, "final_eps": 0.05}
+
+_TASKS = {
+    "predator_prey_discrete": _Entry(
+        "envs.grid_prey",
+        "GridPrey",
+        {**_PREY, "n_choose": 7, "n_subact": 5, "grid_size": 10, "prey_stay": 0.6},
+        command_counts=(5,),
+        episode_steps=175,
+        learner_defaults=_PREY_LEARNER,
+    ),
+    "predator_prey": _Entry(
+        "envs.plane_prey",
+        "PlanePrey",
+        {**_PREY, **_PLANE, "n_choose": 4, "n_subact": 4},
+        command_counts=(4,),
+        episode_steps=175,
+        learner_defaults=_PREY_LEARNER,
+    ),
+    "circle_env": _Entry(
+        "envs.circles",
+        "Circles",
+        {**_CIRCLES, "n_subact": 1, "growth": 0.4},
+        command_counts=(1,),
+        episode_steps=2500,
+        learner_defaults=_CIRCLE_LEARNER,
+    ),
+    "circle_env_good": _Entry(
+        "envs.circles",
+        "BurstingCircles",
+        {**_CIRCLES, "n_subact": 5, "growth": 0.8, "move_size": 0.1},
+        command_counts=(1, 5),
+        episode_steps=2500,
+        learner_defaults=_CIRCLE_LEARNER,
+    ),
+}
+
+
+def resolve(given: TaskConfig) -> TaskConfig:
+    """Fills in the task's defaults and checks the whole."""
+    name = given.with_defaults().environment
+    entry = _TASKS[name]
+    if foreign := sorted(set(given.given()) - {"environment", *entry.settings}):
+        valid = ", ".join(map(flag, entry.settings))
+        raise InputError(f"{flag(foreign[0])} does not apply to {name}, which takes {valid}.")
+    task = given.over({"environment": name, **entry.settings})
+    if task.n_choose > task.n_equivariant:
+        raise InputError(
+            f"--N_CHOOSE must be from 1 to --N_EQUIVARIANT={task.n_equivariant}, "
+            f"not {task.n_choose}."
+        )
+    if task.n_subact not in entry.command_counts:
+        valid = " or ".join(map(str, entry.command_counts))
+        raise InputError(f"--N_SUBACT must be {valid} for {name}, not {task.n_subact}.")
+    if task.n_features != (n_features := entry.settings["n_features"]):
+        raise InputError(f"--N_FEATURES must be {n_features} for {name}, not {task.n_features}.")
+    if task.grid_size and (n_agents := task.n_equivariant + task.n_invariant) >= task.grid_size**2:
+        raise InputError(
+            f"--N_EQUIVARIANT plus --N_INVARIANT must be below the {task.grid_size**2} cells of "
+            f"--GRID_SIZE={task.grid_size}, not {n_agents}."
+        )
+    return task
+
+
+def spec_of(given: TaskConfig) -> Spec:
+    task = resolve(given)
+    entry = _TASKS[task.environment]
+    if task.max_radius:
+        bounds = Bounds((-0.5, -0.5, 0), (0.5, 0.5, task.max_radius))
+    else:
+        bounds = Bounds((-1, -1), (1, 1))
+    return Spec(
+        n_items=task.n_equivariant,
+        n_picks=task.n_choose,
+        n_commands=task.n_subact,
+        n_context=task.n_invariant,
+        item_bounds=bounds,
+        context_bounds=bounds,
+        shared_features=bounds.size,
+        episode_steps=entry.episode_steps,
+        can_terminate=False,
+        stable_order=task.sorted == 0,
+        defaults=entry.learner_defaults,
+    )
+
+
+def make(environment: str | None = None, **settings: Any) -> Task:
+    """Builds a task from its name and any task flags in lower case, such as `n_choose=4`."""
+    task = resolve(TaskConfig(environment=environment, **settings))  # type: ignore[arg-type]
+    entry = _TASKS[task.environment]
+    return getattr(importlib.import_module(entry.module), entry.class_name)(task, spec_of(task))
