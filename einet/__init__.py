@@ -1,0 +1,59 @@
+"""Permutation-equivariant Q-learning for "pick K of N items, step after step".
+
+The names in `__all__` are the public interface. They load on first use, so that importing
+`einet` does not import TensorFlow.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from einet.config.config import Config
+    from einet.errors import EinetError, InputError
+    from einet.policy import Policy, load_policy
+    from einet.problem.seeds import Seed
+    from einet.problem.spec import Bounds, Spec
+    from einet.problem.types import Action, Environment, Observation, Outcome
+    from einet.training.api import Result, train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Action",
+    "Bounds",
+    "Config",
+    "EinetError",
+    "Environment",
+    "InputError",
+    "Observation",
+    "Outcome",
+    "Policy",
+    "Result",
+    "Seed",
+    "Spec",
+    "load_policy",
+    "train",
+]
+
+_HOMES = {
+    "config.config": ("Config",),
+    "errors": ("EinetError", "InputError"),
+    "policy": ("Policy", "load_policy"),
+    "problem.seeds": ("Seed",),
+    "problem.spec": ("Bounds", "Spec"),
+    "problem.types": ("Action", "Environment", "Observation", "Outcome"),
+    "training.api": ("Result", "train"),
+}
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"einet.{module}"), name)
+    raise AttributeError(f"module 'einet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -11,6 +11,11 @@ Carry = TypeVar("Carry")
 Output = TypeVar("Output")
 
 
+def xla(function: Callable[..., Output], *example: Any) -> Callable[..., Output]:
+    """Traces `function` now, for arguments like `example`. Its first call compiles it."""
+    return tf.function(function, jit_compile=True, autograph=False).get_concrete_function(*example)
+
+
 def repeat(body: Callable[[Carry, tf.Tensor], Carry], carry: Carry, length: int) -> Carry:
     """Runs `carry = body(carry, i)` for i in range(length)."""
     if length == 0:

@@ -114,4 +114,6 @@ class BurstingCircles(Circles):
     def _command(self, circles: tf.Tensor, commands: tf.Tensor) -> tf.Tensor:
         position, radius = circles[..., :2], circles[..., 2:]
         radius = tf.where(radius > self.config.max_radius, _BURST_RADIUS, radius)
-        return tf.concat([position + self.config.move_size * tf.gather(MOVES, commands), radius], -1)
+        return tf.concat(
+            [position + self.config.move_size * tf.gather(MOVES, commands), radius], -1
+        )

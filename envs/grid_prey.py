@@ -47,7 +47,9 @@ class GridPrey(PreyTask):
         turn = tf.argsort(draws.items[:, : self.spec.n_picks, 0], stable=True)
         picks, commands = (tf.gather(part, turn, batch_dims=1) for part in action)
         everyone = self._move_in_turn(
-            tf.concat(scene, 1), tf.concat([prey, picks], 1), tf.concat([prey_commands, commands], 1)
+            tf.concat(scene, 1),
+            tf.concat([prey, picks], 1),
+            tf.concat([prey_commands, commands], 1),
         )
         moved = Scene(everyone[:, :n], everyone[:, n:])
         hunters = tf.gather(moved.items, picks, batch_dims=1)
@@ -79,7 +81,9 @@ class GridPrey(PreyTask):
 
         def respawn(numbers: tf.Tensor, i: tf.Tensor) -> tf.Tensor:
             distinct = ~tf.reduce_any((numbers[..., None] == numbers[:, None]) & earlier, -1)
-            free_below = numbers - _count((numbers[:, None] < numbers[..., None]) & distinct[:, None])
+            free_below = numbers - _count(
+                (numbers[:, None] < numbers[..., None]) & distinct[:, None]
+            )
             n_free = self.config.grid_size**2 - _count(distinct)
             rank = below(tf.gather(draws, i, axis=1), n_free)[:, None]
             # The rank-th free cell lies past each occupied one with at most `rank` free below it.

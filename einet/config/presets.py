@@ -97,13 +97,18 @@ def resolve(given: Config, spec: Spec) -> Config:
     config = config.over(_report_defaults(config))
     _check_method(config, spec)
     _check_learner(config, spec)
-    unused = set().union(*_SIZES_OF.values()) - set(_SIZES_OF[architecture(config)])
+    unused = set().union(*_SIZES_OF.values()) - set(network_settings(config))
     return dataclasses.replace(config, **dict.fromkeys(unused))  # type: ignore[arg-type]
 
 
 def architecture(config: Config) -> str:
     """What the network is made of: relational, mean, VANILLA or NONE."""
     return config.layer if config.network in EQUIVARIANT_NETWORKS else config.network
+
+
+def network_settings(config: Config) -> tuple[str, ...]:
+    """The names of the settings that shape this config's network."""
+    return _SIZES_OF[architecture(config)]
 
 
 def _network_defaults(config: Config, spec: Spec) -> dict[str, Any]:

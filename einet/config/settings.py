@@ -31,6 +31,7 @@ class Setting:
         aliases: Other spellings of those names.
         default: The value when none is given; None leaves that to the preset or the task.
         fixed: Whether it changes what a run learns, and so cannot differ on resume.
+        many: Whether it may be given several times, which makes its value a tuple.
     """
 
     kind: type
@@ -43,6 +44,7 @@ class Setting:
     aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
     default: Any = None
     fixed: bool = True
+    many: bool = False
 
     @property
     def valid(self) -> str:
@@ -59,6 +61,9 @@ class Setting:
 
     def parse(self, name: str, value: Any) -> Any:
         """Returns `value`, which may be text, in its canonical form, or explains what is valid."""
+        if self.many:
+            one = dataclasses.replace(self, many=False)
+            return tuple(one.parse(name, each) for each in value)
         try:
             parsed = self._convert(value)
         except (KeyError, TypeError, ValueError, OverflowError):
@@ -116,6 +121,11 @@ class Settings:
         """The settings that have a value and change what a run learns."""
         declared = self.declared()
         return {name: value for name, value in self.given().items() if declared[name].fixed}
+
+    def as_flags(self) -> list[str]:
+        """The command-line arguments that give these settings."""
+        pairs = ((name, v if isinstance(v, tuple) else [v]) for name, v in self.given().items())
+        return [f"{flag(name)}={value}" for name, values in pairs for value in values]
 
     def over(self, fallback: Mapping[str, Any]) -> Self:
         """Takes what is not given from `fallback`."""

@@ -75,10 +75,23 @@ def decide(
     return tf.nest.map_structure(_batch_first, phases)
 
 
-def first_options(network: Network, parameters: Parameters, observation: Observation) -> Options:
-    """The options of a step's first phase."""
-    q = network.q_values(parameters, network.begin(parameters, observation), tf.constant(0))
-    return Options.of(q, observation.allowed, tf.zeros_like(observation.mask))
+def options_after(
+    network: Network,
+    parameters: Parameters,
+    observation: Observation,
+    earlier: Action | None = None,
+) -> Options:
+    """The options of the phase that follows the `earlier` picks [B, k], or of the first."""
+    phase, memo = tf.constant(0), network.begin(parameters, observation)
+    taken = tf.zeros_like(observation.mask)
+    if earlier is not None:
+
+        def add(k: tf.Tensor, memo: Any) -> tuple[tf.Tensor, Any]:
+            return k + 1, network.add_pick(parameters, memo, k, *_of_phase(earlier, k))
+
+        phase, memo = tf.while_loop(lambda k, _: k < tf.shape(earlier.picks)[1], add, (phase, memo))
+        taken = tf.reduce_any(earlier.picks[..., None] == tf.range(tf.shape(taken)[1]), 1)
+    return Options.of(network.q_values(parameters, memo, phase), observation.allowed, taken)
 
 
 def greedy(options: Options, phase: tf.Tensor) -> Action:
@@ -88,13 +101,18 @@ def greedy(options: Options, phase: tf.Tensor) -> Action:
 
 
 def epsilon_greedy(
-    spec: Spec, seed: Seed, item_epsilon: tf.Tensor | float, command_epsilon: tf.Tensor | float
+    observation: Observation,
+    n_picks: int,
+    seed: Seed,
+    item_epsilon: tf.Tensor | float,
+    command_epsilon: tf.Tensor | float,
 ) -> Chooser:
-    """Each phase tosses one coin, and below each epsilon draws that part of its choice uniformly."""
-    n, k, c = spec.n_items, spec.n_picks, spec.n_commands
+    """Each phase tosses a coin, and below each epsilon draws that part of its choice at random."""
+    n_items = observation.allowed.shape[1] or tf.shape(observation.allowed)[1]
+    c = observation.allowed.shape[2]
     # One priority per item serves all phases: those still free stay in uniformly random order.
-    priority, per_phase = tf.split(seed.uniform(n + k * (1 + c)), [n, k * (1 + c)], axis=1)
-    per_phase = tf.reshape(per_phase, [-1, k, 1 + c])
+    priority = seed.fold(0).uniform(n_items)
+    per_phase = seed.fold(1).uniform(n_picks, 1 + c)
 
     def choose(options: Options, phase: tf.Tensor) -> Action:
         coin, command_priority = tf.split(tf.gather(per_phase, phase, axis=1), [1, c], axis=1)
@@ -108,7 +126,7 @@ def epsilon_greedy(
 
 def forced(action: Action) -> Chooser:
     """Repeats the picks of an action that was already made."""
-    return lambda _, phase: Action(*(tf.gather(part, phase, axis=1) for part in action))
+    return lambda _, phase: _of_phase(action, phase)
 
 
 def uniform_action(spec: Spec, observation: Observation, seed: Seed) -> Action:
@@ -118,6 +136,10 @@ def uniform_action(spec: Spec, observation: Observation, seed: Seed) -> Action:
     priority, picks = tf.math.top_k(tf.where(is_open, noise[..., 0], -1.0), spec.n_picks)
     commands = _argmax(at_picks(tf.where(observation.allowed, noise[..., 1:], -1.0), picks))
     return Action(tf.where(priority < 0, NO_PICK, picks), tf.where(priority < 0, 0, commands))
+
+
+def _of_phase(action: Action, phase: tf.Tensor) -> Action:
+    return Action(*(tf.gather(part, phase, axis=1) for part in action))
 
 
 def _unless_empty(options: Options, pick: tf.Tensor, command: tf.Tensor) -> Action:

@@ -27,11 +27,13 @@ class IterativeSelect:
         self.config = config
         self.network = build_network(config, spec)
 
-    def chooser(self, spec: Spec, seed: Seed, epsilon: tf.Tensor | None = None) -> Chooser:
+    def chooser(
+        self, observation: Observation, seed: Seed, epsilon: tf.Tensor | None = None
+    ) -> Chooser:
         """How to pick; without `epsilon`, as well as the agent can."""
         if epsilon is None:
             return acting.greedy
-        return acting.epsilon_greedy(spec, seed, epsilon, epsilon)
+        return acting.epsilon_greedy(observation, self.network.spec.n_picks, seed, epsilon, epsilon)
 
     def appraise(self, options: Options) -> tf.Tensor:
         """The value of a phase; -inf if it has nothing to pick."""
@@ -53,7 +55,7 @@ class IterativeSelect:
         """
         steps: Row = tf.nest.map_structure(lambda x: x[:-1], rows)
         last = tf.nest.map_structure(lambda x: x[-1], rows.observation)
-        last_value = self.appraise(acting.first_options(self.network, parameters, last))
+        last_value = self.appraise(acting.options_after(self.network, parameters, last))
         last_row = tf.broadcast_to(last_value[None, :, None], [1, *values.shape[1:]])
         discount = tf.where(steps.terminated, 0.0, self.config.gamma)
         returns = self._returns(
@@ -71,8 +73,12 @@ class IterativeSelect:
 class RandomSelect(IterativeSelect):
     """RSQ: each phase draws its item at random and chooses only the command."""
 
-    def chooser(self, spec: Spec, seed: Seed, epsilon: tf.Tensor | None = None) -> Chooser:
-        return acting.epsilon_greedy(spec, seed, 1.0, 0.0 if epsilon is None else epsilon)
+    def chooser(
+        self, observation: Observation, seed: Seed, epsilon: tf.Tensor | None = None
+    ) -> Chooser:
+        return acting.epsilon_greedy(
+            observation, self.network.spec.n_picks, seed, 1.0, 0.0 if epsilon is None else epsilon
+        )
 
     def appraise(self, options: Options) -> tf.Tensor:
         total = tf.reduce_sum(tf.where(options.open, options.best, 0.0), -1)

@@ -11,10 +11,11 @@ import tensorflow as tf
 from einet.config.config import Config
 from einet.learning import episodes
 from einet.learning.episodes import Episodes
-from einet.learning.learner import Snapshot
 from einet.learning.players import Player
 from einet.learning.rollout import roll_out
+from einet.learning.snapshots import Snapshot
 from einet.learning.tally import Tally
+from einet.loops import xla
 from einet.problem.seeds import Seed
 from einet.problem.types import Environment
 
@@ -41,7 +42,13 @@ class Evaluator:
         self._config = config
         self._n_episodes = n_episodes
         self._stretch = min(_STRETCH, config.train_step)
-        self._play = tf.function(self._play_stretch, jit_compile=True, autograph=False)
+        self._example = (
+            player.initial(0),
+            self._begin(Seed(0)),
+            Seed(0).fold(0).stream,
+            tf.constant(0),
+        )
+        self._play = xla(self._play_stretch, *self._example)
 
     def run(
         self, snapshot: Snapshot, seed: Seed, between: Callable[[], None] = lambda: None
@@ -55,12 +62,12 @@ class Evaluator:
                 break
         return evaluation
 
-    def warm_up(self, snapshot: Snapshot) -> None:
-        """Compiles ahead of the first evaluation."""
-        self._play(snapshot, self._begin(Seed(0)), tf.constant(0), tf.constant(0))
+    def compile(self) -> None:
+        """Does now what the first evaluation would have to."""
+        self._play(*self._example)
 
     def _begin(self, seed: Seed) -> Evaluation:
-        first = episodes.start(self._env, Seed(seed.stream, 0, self._n_episodes).fold(0))
+        first = episodes.start(self._env, seed.batch(self._n_episodes).fold(0))
         return Evaluation(first, first.score, first.age, Tally.empty(self._env.spec.n_picks))
 
     def _play_stretch(

@@ -14,21 +14,11 @@ from einet.learning.episodes import Row
 from einet.learning.replay import Replay
 from einet.learning.returns import Returns
 from einet.learning.rollout import Rollout
+from einet.learning.snapshots import Snapshot
 from einet.loops import repeat
 from einet.networks.weights import Weights, tie
 from einet.problem.seeds import Seed
 from einet.problem.types import Action, Observation
-
-
-class Snapshot(NamedTuple):
-    """All that acting needs: weights, and the reward that their Q-values leave out."""
-
-    weights: Weights
-    mean_reward: tf.Tensor
-
-    def q_offset(self, gamma: float) -> tf.Tensor:
-        """What to add to the network's output to get Q. Rewards are not centred if gamma is 1."""
-        return self.mean_reward / (1 - gamma if gamma < 1 else 1)
 
 
 class Knowledge(NamedTuple):
@@ -69,7 +59,7 @@ class Learner:
     def __init__(self, agent: IterativeSelect, config: Config, example: Row) -> None:
         self._agent = agent
         self._config = config
-        self._unpack = agent.network.layout.unpack
+        self.layout = agent.network.layout
         self.replay = Replay(example, config.buffer_size)
 
     def learn(
@@ -95,7 +85,7 @@ class Learner:
         """Joins fresh and replayed sequences and computes their returns."""
         config = self._config
         weights = knowledge.target if config.update_target else knowledge.adam.weights
-        parameters = self._unpack(weights)
+        parameters = self.layout.unpack(weights)
 
         def appraised(rows: Row) -> tuple[Row, tf.Tensor]:
             observation, action = _flatten_steps(rows)
@@ -105,9 +95,11 @@ class Learner:
         parts = []
         if config.learn_from_fresh:
             # Acting has already appraised every phase with the online weights.
-            parts.append(appraised(fresh.rows) if config.update_target else (fresh.rows, fresh.value))
+            parts.append(
+                appraised(fresh.rows) if config.update_target else (fresh.rows, fresh.value)
+            )
         if config.replay_sequences:
-            draw = Seed(seed.stream, seed.tick, config.replay_sequences)
+            draw = seed.batch(config.replay_sequences)
             parts.append(appraised(self.replay.sample(seed.tick, config.rollout_steps, draw)))
         rows, values = tf.nest.map_structure(lambda *part: tf.concat(part, 1), *parts)
         returns = self._agent.targets(parameters, rows, values, knowledge.mean_reward)
@@ -117,7 +109,9 @@ class Learner:
         """The mean squared error of the chosen Q-values, and its gradient for each phase."""
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            q = self._agent.network.chosen_q(self._unpack(weights), batch.observation, batch.action)
+            q = self._agent.network.chosen_q(
+                self.layout.unpack(weights), batch.observation, batch.action
+            )
             total, count = squared_error(q, batch.target)
             loss = total / tf.maximum(count, 1.0)
         return loss, tape.gradient(loss, weights, unconnected_gradients="zero")
@@ -135,7 +129,7 @@ class Learner:
         passes = self._config.update_passes
         if size == n_examples:
             return tf.tile(tf.range(size)[None], [passes, 1])
-        order = tf.argsort(Seed(seed.stream, seed.tick, passes).uniform(n_examples))
+        order = tf.argsort(seed.batch(passes).uniform(n_examples))
         return tf.reshape(tf.concat([order, order[:, : -n_examples % size]], 1), [-1, size])
 
     def _track_reward(self, knowledge: Knowledge, rows: Row) -> Knowledge:

@@ -14,6 +14,7 @@ from einet.learning.learner import Knowledge, Learner
 from einet.learning.players import AgentPlayer, Player
 from einet.learning.rollout import Rollout, roll_out
 from einet.learning.tally import Tally
+from einet.loops import xla
 from einet.problem.seeds import Seed
 from einet.problem.types import Environment
 
@@ -40,27 +41,29 @@ class LoopState(NamedTuple):
 
 
 class Loop:
-    """Trains on a batched environment. `advance` is traced and compiled once."""
+    """Trains on a batched environment. It is traced once, when it is made."""
 
     def __init__(self, env: Environment, player: Player, config: Config) -> None:
         self._env = env
         self._player = player
         self._config = config
-        self.learner: Learner | None = None
-        if isinstance(player, AgentPlayer):
-            example = blank_row(self._start(0).observation, env.spec.n_picks)
-            self.learner = Learner(player.agent, config, example)
-        self.advance = tf.function(self._advance, jit_compile=True, autograph=False)
-
-    def initial(self, seed: int) -> LoopState:
-        return LoopState(
-            seed=tf.constant(seed),
+        self.first = LoopState(
+            seed=tf.constant(config.seed),
             tick=tf.constant(0),
             step=tf.constant(0, tf.int64),
-            episodes=self._start(seed),
-            knowledge=Knowledge.initial(self._player.initial(seed)),
-            tally=Tally.empty(self._env.spec.n_picks),
+            episodes=episodes.start(env, Seed(config.seed, 0, config.num_envs).fold(Stream.START)),
+            knowledge=Knowledge.initial(player.initial(config.seed)),
+            tally=Tally.empty(env.spec.n_picks),
         )
+        self.learner: Learner | None = None
+        if isinstance(player, AgentPlayer):
+            example = blank_row(self.first.episodes.observation, env.spec.n_picks)
+            self.learner = Learner(player.agent, config, example)
+        self._compiled = xla(self._advance, self.first, tf.constant(0, tf.int64), tf.constant(0))
+
+    def advance(self, state: LoopState, until: int, max_iterations: int) -> LoopState:
+        """Iterates until the step reaches `until`, but at most `max_iterations` times."""
+        return self._compiled(state, tf.constant(until, tf.int64), tf.constant(max_iterations))
 
     def iterate(self, state: LoopState) -> LoopState:
         """One iteration."""
@@ -102,13 +105,9 @@ class Loop:
         ), rollout
 
     def _advance(self, state: LoopState, until: tf.Tensor, max_iterations: tf.Tensor) -> LoopState:
-        """Iterates until the step reaches `until`, but at most `max_iterations` times."""
         _, state = tf.while_loop(
             lambda i, state: (i < max_iterations) & (state.step < until),
             lambda i, state: (i + 1, self.iterate(state)),
             (tf.constant(0), state),
         )
         return state
-
-    def _start(self, seed: int) -> Episodes:
-        return episodes.start(self._env, Seed(seed, 0, self._config.num_envs).fold(Stream.START))

@@ -11,8 +11,9 @@ from einet.errors import InputError
 from einet.learning import acting
 from einet.learning.acting import Decision, Options
 from einet.learning.agents import IterativeSelect, build_agent
-from einet.learning.learner import Snapshot, squared_error
+from einet.learning.learner import squared_error
 from einet.learning.rollout import Actor, Rollout
+from einet.learning.snapshots import Snapshot
 from einet.networks.weights import Weights
 from einet.problem.seeds import Seed
 from einet.problem.spec import Spec
@@ -37,7 +38,6 @@ class AgentPlayer:
     def __init__(self, agent: IterativeSelect, spec: Spec) -> None:
         """`spec` is the task to play, which may be larger or smaller than the agent's own."""
         self.agent = agent
-        self._spec = spec
         q = tf.zeros([1, spec.n_items, spec.n_commands])
         self.value_shape = tuple(agent.appraise(Options(q, q[..., 0])).shape[1:])
 
@@ -47,7 +47,7 @@ class AgentPlayer:
     def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
         parameters = self.agent.network.layout.unpack(snapshot.weights)
         return lambda observation, seed: self.agent.decide(
-            parameters, observation, self.agent.chooser(self._spec, seed, epsilon)
+            parameters, observation, self.agent.chooser(observation, seed, epsilon)
         )
 
     def loss(

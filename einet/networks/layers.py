@@ -41,7 +41,7 @@ def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
 
 def masked_sum(elements: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Sums [..., M, H] over the M elements that the boolean mask [..., M] keeps."""
-    return tf.reduce_sum(elements * tf.cast(mask, tf.float32)[..., None], axis=-2)
+    return tf.reduce_sum(tf.where(mask[..., None], elements, 0.0), axis=-2)
 
 
 def masked_mean(elements: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -61,6 +61,8 @@ class _Common(NamedTuple):
     context_pair: _Pair
     item_pair: _Pair | tuple[()]
     embed: Dense
+    from_context: tf.Tensor
+    from_items: tf.Tensor | tuple[()]
     pick_pair: _Pair
     pick: Dense
     phases: tf.Tensor  # [K, summary]
@@ -108,7 +110,9 @@ class RelationalNetwork(Network):
         common = _Common(
             context_pair=_Pair.initial(rng, f, g, spec.shared_features, pair),
             item_pair=_Pair.initial(rng, f, f, f, pair) if self._item_pairs else (),
-            embed=Dense.initial(rng, f + pair * (1 + self._item_pairs), hidden),
+            embed=Dense.initial(rng, f, hidden, 0.5 if spec.n_context else 1),
+            from_context=kernel(rng, pair, hidden, 0.7),
+            from_items=kernel(rng, pair, hidden, 0.7) if self._item_pairs else (),
             pick_pair=_Pair.initial(rng, f, f + c, f, pair),
             pick=Dense.initial(rng, hidden + pair + c, hidden),
             phases=np.zeros((spec.n_picks, summary)),
@@ -126,12 +130,15 @@ class RelationalNetwork(Network):
     def begin(self, parameters: Parameters, observation: Observation) -> _Memo:
         common: _Common = parameters.common
         items, context, mask, context_mask, _ = self.scaled(observation)
-        to_context = common.context_pair.total(items, context, context_mask[:, None])
-        inputs = [items, _CONTEXT_SCALE * to_context]
+        embedding = common.embed(items)
+        if context.shape[1] != 0:
+            total = common.context_pair.total(items, context, context_mask[:, None])
+            embedding += project(_CONTEXT_SCALE * total, common.from_context)
         if isinstance(common.item_pair, _Pair):
             others = mask[:, None] & ~tf.eye(tf.shape(items)[1], dtype=tf.bool)
-            inputs.append(_ITEMS_SCALE * common.item_pair.total(items, items, others))
-        embedding = tf.nn.relu(common.embed(tf.concat(inputs, -1)))
+            total = common.item_pair.total(items, items, others)
+            embedding += project(_ITEMS_SCALE * total, common.from_items)
+        embedding = tf.nn.relu(embedding)
         pooled = masked_mean(embedding, mask)
         if not self._sees_free_items:
             pooled = tf.zeros_like(pooled)

@@ -1,12 +1,18 @@
-"""Stateless randomness: every draw is a function of (seed, stream, step)."""
+"""Stateless randomness: every draw is a function of (seed, stream, tick).
+
+The generator is SplitMix64 (Steele, Lea and Flood, 2014). XLA makes one small kernel of it,
+where each `tf.random.stateless_*` call becomes a dozen that are slow to compile.
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
-_ODD_MULTIPLIER = 0x2C1B3C6D
+_GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+_FLOAT_BITS = 24
 
 
 @dataclass(frozen=True)
@@ -23,21 +29,42 @@ class Seed:
     @property
     def key(self) -> tf.Tensor:
         """The seed in the form that `tf.random.stateless_*` takes."""
-        return tf.stack([tf.cast(self.stream, tf.int32), tf.cast(self.tick, tf.int32)])
+        return tf.cast(_shift(_output(self._state, tf.range(2)), 33), tf.int32)
 
     def fold(self, label: tf.Tensor | int) -> Seed:
         """Returns an independent seed for each whole number `label`."""
-        # The generator scrambles its key, so streams need only be distinct. Integer mixing does
-        # that without compiling one more copy of the generator, as `tf.random.fold_in` would.
-        mixed = (tf.cast(self.stream, tf.int32) + 1) * _ODD_MULTIPLIER
-        mixed = tf.bitwise.bitwise_xor(mixed, tf.bitwise.right_shift(mixed, 15))
-        return replace(self, stream=mixed * _ODD_MULTIPLIER + tf.cast(label, tf.int32))
+        return replace(self, stream=_output(self.stream, label))
+
+    def batch(self, size: int) -> Seed:
+        """The same seed for a batch of another size."""
+        return replace(self, batch_size=size)
 
     def uniform(self, *shape: int) -> tf.Tensor:
         """Draws [B, *shape] numbers from [0, 1)."""
-        return tf.random.stateless_uniform([self.batch_size, *shape], self.key, alg="philox")
+        shape = (self.batch_size, *shape)
+        bits = _output(self._state, tf.reshape(tf.range(math.prod(shape)), shape))
+        return (
+            tf.cast(tf.cast(_shift(bits, 64 - _FLOAT_BITS), tf.int32), tf.float32) / 2**_FLOAT_BITS
+        )
+
+    @property
+    def _state(self) -> tf.Tensor:
+        return _output(self.stream, -2 - self.tick)  # negative, so that no label meets a tick
 
 
 def below(draws: tf.Tensor, limit: tf.Tensor | int) -> tf.Tensor:
     """Turns draws from [0, 1) into whole numbers from 0 to `limit` - 1."""
     return tf.minimum(tf.cast(draws * tf.cast(limit, tf.float32), tf.int32), limit - 1)
+
+
+def _output(state: tf.Tensor | int, index: tf.Tensor | int) -> tf.Tensor:
+    """The output number `index`, from 0, of the generator that starts at `state`."""
+    position = tf.cast(tf.cast(index + 1, tf.int64), tf.uint64)
+    bits = tf.cast(state, tf.uint64) + position * _GOLDEN_GAMMA
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits = tf.bitwise.bitwise_xor(bits, _shift(bits, shift)) * multiplier
+    return bits
+
+
+def _shift(bits: tf.Tensor, places: int) -> tf.Tensor:
+    return tf.bitwise.right_shift(bits, tf.constant(places, tf.uint64))

@@ -1,0 +1,1 @@
+"""Run folders and what is in them. Nothing here needs TensorFlow, and nothing is pickled."""

@@ -1,0 +1,139 @@
+"""Checkpoints: folders that appear whole or not at all, with a checksum for every file."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from einet.errors import log
+from einet.storage import files
+from einet.storage.files import Arrays
+
+STATE = "state.npz"
+REPLAY = "replay.npz"
+POLICY = "policy.npz"
+BEST = "best.npz"
+METRICS = "metrics.csv"
+
+_MANIFEST = "manifest.json"
+_NAME = re.compile(r"(\d+)_step_\d+")
+_KEEP_REPLAY = 2
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come."""
+
+    step: int = 0
+    epochs_done: int = 0
+    summary_step: int = 0  # of the latest training summary
+    test_step: int = -1  # of the latest evaluation
+    test_reward: float | None = None
+    best_reward: float | None = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    progress: Progress
+    checksums: Mapping[str, str]
+
+    @classmethod
+    def open(cls, path: Path, needed: Iterable[str] | None) -> Checkpoint:
+        """Verifies the `needed` files, or all. Raises `ValueError` or `OSError` on damage."""
+        manifest = files.read_json(path / _MANIFEST)
+        if manifest.pop("checksum", None) != _checksum_of_json(manifest):
+            raise ValueError(f"{_MANIFEST} does not match its checksum")
+        checksums = manifest["files"]
+        for name in checksums if needed is None else needed:
+            if not (path / name).exists():
+                raise ValueError(f"{name} is missing")
+            if _checksum_of_file(path / name) != checksums.get(name):
+                raise ValueError(f"{name} does not match its checksum")
+        return cls(path, Progress(**manifest["progress"]), checksums)
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        return files.read_arrays(self.path / name)
+
+
+class Checkpoints:
+    """The `checkpoints` folder of a run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        found = [path for path in self.path.glob("*") if _NAME.fullmatch(path.name)]
+        return sorted(found, key=_serial, reverse=True)
+
+    def newest(self, needed: Iterable[str] | None = None) -> Checkpoint | None:
+        """The newest in which the `needed` files, or all, are sound. Warns of those passed over."""
+        for path in self.paths():
+            try:
+                return Checkpoint.open(path, needed)
+            except files.NewerFormatError:
+                raise
+            except (OSError, ValueError) as problem:
+                log.warning("The checkpoint %s is not usable: %s.", path, problem)
+        return None
+
+    def progress(self) -> Progress:
+        """A quick look that reads only a manifest."""
+        newest = self.newest(needed=())
+        return newest.progress if newest else Progress()
+
+    def set_aside_after(self, sound: Checkpoint) -> None:
+        """Renames the damaged newer checkpoints, so that they do not count among those kept."""
+        for path in self.paths():
+            if _serial(path) > _serial(sound.path):
+                aside = path.with_name(f"{path.name}.damaged")
+                shutil.rmtree(aside, ignore_errors=True)
+                path.rename(aside)
+
+    def save(self, progress: Progress, parts: Mapping[str, bytes | Arrays], keep: int) -> None:
+        """Adds a checkpoint, and only once it is on disk prunes all but the newest `keep`."""
+        older = self.paths()
+        serial = _serial(older[0]) + 1 if older else 0
+        partial = self.path / files.PARTIAL
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            partial.mkdir(parents=True)
+            for name, content in parts.items():
+                files.write_synced(partial / name, content)
+            checksums = {name: _checksum_of_file(partial / name) for name in parts}
+            manifest = {"progress": asdict(progress), "files": checksums}
+            sealed = files.to_json({**manifest, "checksum": _checksum_of_json(manifest)})
+            files.write_synced(partial / _MANIFEST, sealed)
+            files.sync_folder(partial)
+            partial.rename(self.path / f"{serial:06d}_step_{progress.step}")
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        files.sync_folder(self.path)
+        files.sync_folder(self.path.parent)
+        for path in older[_KEEP_REPLAY - 1 :]:
+            (path / REPLAY).unlink(missing_ok=True)
+        for path in older[keep - 1 :]:
+            shutil.rmtree(path.rename(partial))
+
+
+def _serial(path: Path) -> int:
+    return int(path.name.partition("_")[0])
+
+
+def _checksum_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum_of_json(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,81 @@
+"""Writing files so that a crash leaves the old content or the new, never a part."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from einet.errors import InputError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def write_synced(path: Path, content: bytes | Arrays) -> None:
+    """Writes bytes, or arrays as a versioned `.npz`, all the way to the disk."""
+    with path.open("wb") as file:
+        if isinstance(content, bytes):
+            file.write(content)
+        else:
+            arrays: dict[str, Any] = {**content, "format_version": FORMAT_VERSION}
+            np.savez(file, allow_pickle=False, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_atomically(path: Path, content: bytes | Arrays) -> None:
+    partial = path.with_name(PARTIAL)  # not `path`'s own name, which readers may look for
+    try:
+        write_synced(partial, content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Makes the folder's list of names durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path, allow_pickle=False) as file:
+        arrays = dict(file)
+    _check_version(path, int(arrays.pop("format_version")))
+    return arrays
+
+
+def to_json(content: Mapping[str, Any]) -> bytes:
+    return (json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n").encode()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The inverse of `to_json`. Raises `ValueError` if the file is not of that form."""
+    content = json.loads(path.read_bytes())
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise ValueError("it has no format_version")
+    _check_version(path, content.pop("format_version"))
+    return content
+
+
+class NewerFormatError(InputError):
+    """A file is not damaged, but comes from a later einet."""
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path} has format version {version}, but this einet reads only up to "
+            f"{FORMAT_VERSION}: upgrade einet."
+        )

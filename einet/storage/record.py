@@ -1,0 +1,107 @@
+"""`config.json`: all that defines a run."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+import time
+from dataclasses import asdict, dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import einet
+from einet.config.config import Config
+from einet.config.presets import architecture
+from einet.config.task import TaskConfig
+from einet.errors import InputError
+from einet.problem.spec import Bounds, Spec
+from einet.storage import files
+
+
+def package_versions() -> dict[str, str]:
+    versions = {"einet": einet.__version__, "python": platform.python_version()}
+    for package in ("tensorflow", "tensorflow-cpu", "numpy"):
+        for found in metadata.distributions(name=package):
+            versions[package] = found.version
+    return versions
+
+
+@dataclass(frozen=True)
+class Record:
+    """A run's resolved settings.
+
+    Attributes:
+        task: Empty for an environment that was made in Python.
+        spec: The task that the network was built for.
+        config: Its `total_reload` grows when the run is extended.
+        horizon: The run's first `total_reload`, over which its schedules stretch.
+        created: When the run began, in seconds since 1970.
+        versions: Of the packages with which it began.
+    """
+
+    task: TaskConfig
+    spec: Spec
+    config: Config
+    horizon: int
+    created: float = field(default_factory=time.time)
+    versions: dict[str, str] = field(default_factory=package_versions)
+
+    @property
+    def scheduled(self) -> Config:
+        """The config as the learner sees it: an extension changes no schedule."""
+        return replace(self.config, total_reload=self.horizon)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What tells this run from others, apart from its seed."""
+        settings = {**self.task.fixed(), **self.config.fixed()}
+        del settings["seed"]
+        return settings
+
+    def default_folder(self) -> Path:
+        """`results/runs/<environment>/<name and hash>/seed_<n>`."""
+        config, spec = self.config, self.spec
+        # Settings that are off stay out of the hash, so that a new switch moves no old run.
+        identity = {name: value for name, value in self.settings.items() if value}
+        if not self.task.environment:
+            identity["spec"] = _spec_to_json(spec)
+        words = [config.agent, config.network, architecture(config)]
+        words += [f"N{spec.n_items}", f"K{spec.n_picks}", short_hash(identity)]
+        name = "_".join(word for word in dict.fromkeys(words) if word != "NONE")
+        return Path("results/runs", self.task.environment or "custom", name, f"seed_{config.seed}")
+
+    def write(self, path: Path) -> None:
+        content = {
+            **vars(self),
+            "task": self.task.given(),
+            "spec": _spec_to_json(self.spec),
+            "config": self.config.given(),
+        }
+        files.write_atomically(path, files.to_json(content))
+
+    @classmethod
+    def read(cls, path: Path) -> Record:
+        try:
+            content = files.read_json(path)
+            spec = content["spec"]
+            for name in ("item_bounds", "context_bounds"):
+                spec[name] = Bounds(**spec[name])
+            content["spec"] = Spec(**spec)
+            content["task"] = TaskConfig(**content["task"])
+            content["config"] = Config(**content["config"])
+            return cls(**content)
+        except files.NewerFormatError:
+            raise
+        except (KeyError, TypeError, ValueError) as problem:
+            raise InputError(f"{path} is not the config of an einet run ({problem}).") from None
+
+
+def short_hash(content: Any) -> str:
+    """Eight hex digits that depend on all of `content`, which JSON must be able to hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _spec_to_json(spec: Spec) -> dict[str, Any]:
+    return asdict(replace(spec, defaults=dict(spec.defaults)))

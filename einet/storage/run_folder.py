@@ -1,0 +1,102 @@
+"""The layout of a run folder. It holds no absolute path, so it can be moved or copied."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from einet.errors import InputError
+from einet.storage import checkpoints, files, metrics
+from einet.storage.checkpoints import Checkpoint, Checkpoints
+from einet.storage.files import Arrays
+from einet.storage.record import Record
+
+_CONFIG = "config.json"
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.metrics_path = self.path / "metrics.csv"
+        self.config_path = self.path / _CONFIG
+        self._failure_path = self.path / "failure.json"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def find(cls, root: str | os.PathLike[str]) -> list[RunFolder]:
+        """All runs at or below `root`."""
+        if not Path(root).expanduser().is_dir():
+            raise InputError(f"There is no folder {root}.")
+        found = (cls(path.parent) for path in sorted(Path(root).expanduser().rglob(_CONFIG)))
+        return [folder for folder in found if b'"horizon"' in folder.config_path.read_bytes()]
+
+    def exists(self) -> bool:
+        return self.config_path.is_file()
+
+    def record(self) -> Record:
+        if not self.exists():
+            raise InputError(f"{self} is not a run folder: it has no {_CONFIG}.")
+        return Record.read(self.config_path)
+
+    def resume_point(self) -> Checkpoint | None:
+        """The newest sound checkpoint, or None if nothing has been done yet."""
+        newest = self.checkpoints.newest()
+        if newest is None and (self.checkpoints.paths() or metrics.read(self.metrics_path)):
+            raise InputError(
+                f"{self} holds a run but no checkpoint to resume it from; restore one, or begin "
+                "a new run in another --RUN_DIR, with --WARM_START if weights are left."
+            )
+        return newest
+
+    def policy(self, which: str | int = "latest") -> dict[str, np.ndarray]:
+        """The arrays of the latest or best policy, or of the one kept from epoch `which`."""
+        if not self.record().config.learns:
+            raise InputError(f"{self} is the run of a fixed rule, which has no weights.")
+        if str(which).isdecimal():
+            return self._kept_policy(int(which))
+        name = {"latest": checkpoints.POLICY, "best": checkpoints.BEST}.get(str(which).lower())
+        if name is None:
+            raise InputError(f"Choose the policy latest, best or an epoch's number, not {which!r}.")
+        newest = self.checkpoints.newest([name])
+        if newest is None:
+            raise InputError(f"{self} has no usable checkpoint.")
+        return newest.arrays(name)
+
+    def keep_policy(self, epoch: int, arrays: Arrays) -> None:
+        path = self._kept_path(epoch)
+        path.parent.mkdir(exist_ok=True)
+        files.write_atomically(path, arrays)
+
+    def failure(self) -> str | None:
+        """Why the latest attempt failed, if it did."""
+        try:
+            return str(files.read_json(self._failure_path)["message"])
+        except FileNotFoundError:
+            return None
+
+    def note_failure(self, message: str) -> None:
+        with contextlib.suppress(OSError):  # the failure may be a full disk
+            files.write_atomically(self._failure_path, files.to_json({"message": message}))
+
+    def clear_failure(self) -> None:
+        self._failure_path.unlink(missing_ok=True)
+
+    def _kept_path(self, epoch: int) -> Path:
+        return self.path / "policies" / f"epoch_{epoch}.npz"
+
+    def _kept_policy(self, epoch: int) -> dict[str, np.ndarray]:
+        path = self._kept_path(epoch)
+        if not path.exists():
+            kept = sorted(int(p.stem.partition("_")[2]) for p in path.parent.glob("epoch_*.npz"))
+            raise InputError(f"{self} kept the weights of epochs {kept}, not of {epoch}.")
+        try:
+            return files.read_arrays(path)
+        except (zipfile.BadZipFile, EOFError) as problem:
+            raise InputError(f"{path} is damaged: {problem}.") from None

@@ -1,0 +1,76 @@
+"""Shows progress: a bar on a terminal, plain lines anywhere else."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Protocol
+
+from einet.errors import log
+from einet.storage.checkpoints import Progress
+
+_SECONDS_A_LINE = 60
+
+
+class Display(Protocol):
+    def update(self, progress: Progress) -> None: ...
+
+
+@contextmanager
+def showing(start: Progress, end_step: int) -> Iterator[Display]:
+    """Lines go to the `einet` logger."""
+    pace = _Pace(end_step)
+    if not sys.stdout.isatty():
+        yield _Lines(pace, start)
+        return
+    from rich import progress as rich
+
+    columns = (
+        rich.SpinnerColumn(),
+        rich.BarColumn(bar_width=None),
+        rich.TextColumn("{task.description}"),
+    )
+    with rich.Progress(*columns, refresh_per_second=4) as widget:
+        task = widget.add_task("compiling", total=end_step, completed=start.step)
+
+        class Bar:
+            def update(self, progress: Progress) -> None:
+                widget.update(task, completed=progress.step, description=pace.describe(progress))
+
+        yield Bar()
+
+
+class _Pace:
+    """Measures from the first update on, so that compilation does not count."""
+
+    def __init__(self, end_step: int) -> None:
+        self._end_step = end_step
+        self._first: tuple[float, int] | None = None
+
+    def describe(self, progress: Progress) -> str:
+        self._first = self._first or (time.monotonic(), progress.step)
+        parts = [f"step {progress.step:,}/{self._end_step:,}"]
+        if progress.step > self._first[1]:
+            rate = (progress.step - self._first[1]) / (time.monotonic() - self._first[0])
+            left = timedelta(seconds=round(max(self._end_step - progress.step, 0) / rate))
+            parts += [f"{rate:,.0f} steps/s", f"{left} left"]
+        if progress.test_reward is not None:
+            parts.append(f"test reward {progress.test_reward:.3f}")
+        return "  ".join(parts)
+
+
+class _Lines:
+    """One line for the first step and each evaluation, and at least one a minute."""
+
+    def __init__(self, pace: _Pace, start: Progress) -> None:
+        self._pace = pace
+        self._test_step = start.test_step
+        self._due = 0.0
+
+    def update(self, progress: Progress) -> None:
+        if progress.test_step != self._test_step or time.monotonic() >= self._due:
+            log.info("epoch %d  %s", progress.epochs_done, self._pace.describe(progress))
+            self._test_step, self._due = progress.test_step, time.monotonic() + _SECONDS_A_LINE

@@ -1,0 +1,135 @@
+"""The trainer's handle on the compiled loop: tensors stay behind it, plain numbers come out."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from einet import nests
+from einet.errors import EinetError
+from einet.learning import schedules
+from einet.learning.evaluation import Evaluator
+from einet.learning.learner import Knowledge
+from einet.learning.loop import Loop, Stream
+from einet.learning.players import build_player
+from einet.learning.snapshots import Snapshot
+from einet.learning.tally import Tally
+from einet.networks import sharing
+from einet.problem.seeds import Seed
+from einet.problem.types import Environment
+from einet.storage import checkpoints
+from einet.storage.checkpoints import Checkpoint
+from einet.storage.files import Arrays
+from einet.storage.record import Record
+from einet.storage.run_folder import RunFolder
+
+_SECONDS_A_CALL = 0.5  # long enough to hide the call's cost, short enough to answer a signal
+
+
+class Engine:
+    def __init__(self, env: Environment, record: Record, checkpoint: Checkpoint | None) -> None:
+        """Begins the run, or restores it."""
+        self._env = env
+        self._config = config = record.scheduled
+        self._player = build_player(config, env)
+        # TensorFlow names a traced function by a count of all that it has made so far, and the
+        # name is part of the compilation cache's key. So trace before a resumed run differs.
+        self._loop = Loop(env, self._player, config)
+        self._evaluator = Evaluator(env, self._player, config, config.test_episode)
+        self._iterations_a_call = 1
+        self._state = self._loop.first
+        if checkpoint:
+            self._state = nests.from_arrays(self._state, checkpoint.arrays(checkpoints.STATE))
+            if self._loop.learner:
+                self._loop.learner.replay.restore(checkpoint.arrays(checkpoints.REPLAY))
+        elif config.warm_start:
+            self._warm_start(RunFolder(config.warm_start).policy())
+
+    @property
+    def step(self) -> int:
+        return int(self._state.step)
+
+    def compile_loop(self) -> None:
+        self._loop.advance(self._loop.first, 0, 0)
+
+    def compile_evaluation(self) -> None:
+        self._evaluator.compile()
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Splits the parameter sets as the schedule says."""
+        config, knowledge = self._config, self._state.knowledge
+        leaders = knowledge.leaders.numpy().tolist()
+        edges = sharing.boundaries(
+            config.network, len(leaders), epoch, config.total_reload, config.ratio_progressive
+        )
+        knowledge = knowledge._replace(leaders=tf.constant(sharing.split(leaders, edges)))
+        self._state = self._state._replace(knowledge=knowledge)
+
+    def advance(self, until: int) -> None:
+        """Trains for a moment, but not past the first iteration that reaches the step `until`."""
+        began, tick = time.monotonic(), int(self._state.tick)
+        self._state = state = self._loop.advance(self._state, until, self._iterations_a_call)
+        iterations = (int(state.tick) - tick) // self._config.rollout_steps
+        pace = iterations / (time.monotonic() - began)
+        self._iterations_a_call = max(1, min(int(pace * _SECONDS_A_CALL), 4 * iterations))
+        if not np.isfinite(state.tally.reward):
+            raise EinetError(f"The environment gave a NaN or infinite reward by step {self.step}.")
+        if not all(np.isfinite(x).all() for x in (state.tally.loss, *state.knowledge.adam.weights)):
+            raise EinetError(
+                f"The loss became NaN or infinite by step {self.step}: check the observations "
+                "and the size of the rewards, or lower --LEARNING_RATE."
+            )
+
+    def summarize(self) -> dict[str, float]:
+        """The `train/` metrics since the last summary."""
+        state, tally = self._state, self._state.tally
+        self._state = state._replace(tally=Tally.empty(self._env.spec.n_picks))
+        metrics = {"reward": float(tally.reward / tally.steps), **self._details(tally)}
+        if self._config.learns:
+            metrics["epsilon"] = float(schedules.epsilon(self._config, self.step))
+            metrics["learning_rate"] = float(schedules.learning_rate(self._config, self.step))
+            metrics["parameter_sets"] = len(set(state.knowledge.leaders.numpy()))
+        return {f"train/{name}": value for name, value in metrics.items()}
+
+    def evaluate(self, between: Callable[[], None]) -> dict[str, float]:
+        """The `test/` metrics of the averaged weights, on fresh episodes."""
+        seed = Seed(self._config.seed).fold(Stream.TEST).fold(self._state.step)
+        evaluation = self._evaluator.run(self._state.knowledge.average, seed, between)
+        score = float(evaluation.scores_per_step.mean())
+        metrics = {"reward": score, **self._details(evaluation.tally)}
+        if extra_metrics := getattr(self._env, "test_metrics", None):
+            metrics |= extra_metrics(score)
+        return {f"test/{name}": value for name, value in metrics.items()}
+
+    def policy(self) -> dict[str, np.ndarray]:
+        """The averaged weights; nothing for a rule."""
+        if self._loop.learner is None:
+            return {}
+        knowledge = self._state.knowledge
+        arrays = knowledge.average.to_arrays(self._loop.learner.layout)
+        return {**arrays, "leaders": knowledge.leaders.numpy(), "step": np.array(self.step)}
+
+    def parts(self) -> dict[str, Arrays]:
+        """The files from which the constructor restores all of this."""
+        parts: dict[str, Arrays] = {checkpoints.STATE: nests.to_arrays(self._state)}
+        if self._loop.learner:
+            parts[checkpoints.REPLAY] = self._loop.learner.replay.to_arrays(int(self._state.tick))
+        return parts
+
+    def _details(self, tally: Tally) -> dict[str, float]:
+        return {
+            **(tally.value_metrics() if self._config.learns else {}),
+            **(tally.episode_metrics() if self._env.spec.can_terminate else {}),
+        }
+
+    def _warm_start(self, policy: Arrays) -> None:
+        """Phases that had parameter sets of their own in the other run keep them."""
+        assert self._loop.learner
+        snapshot = Snapshot.from_arrays(self._loop.learner.layout, policy)
+        if not self._config.center_rate:
+            snapshot = snapshot._replace(mean_reward=tf.constant(0.0))
+        knowledge = Knowledge.initial(snapshot)._replace(leaders=tf.constant(policy["leaders"]))
+        self._state = self._state._replace(knowledge=knowledge)

@@ -1,0 +1,69 @@
+"""Requests to save and stop: signals, and a time limit."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Paused(Exception):
+    """Raised only where the run is in a state that can be saved. Its text is the reason."""
+
+
+class Pause:
+    """Remembers a request until the trainer is ready for it."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.began = time.monotonic()
+        self._minutes: float | None = None
+
+    @classmethod
+    @contextmanager
+    def on_signals(cls) -> Iterator[Pause]:
+        """Listens to signals, if this is the main thread, where Python allows it."""
+        pause = cls()
+        numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        previous = {number: signal.signal(number, pause._on_signal) for number in numbers}
+        try:
+            yield pause
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def after(self, minutes: float | None) -> None:
+        """Sets a time limit, counted from when this object was made."""
+        self._minutes = minutes
+
+    def check(self) -> None:
+        """Raises `Paused` if it is time to."""
+        if self.reason:
+            raise Paused(self.reason)
+        if self._minutes and time.monotonic() - self.began > 60 * self._minutes:
+            raise Paused(f"--MAX_MINUTES={self._minutes:g}")
+
+    def wait_for(self, work: Future[T]) -> T:
+        """The result of `in_background`, unless a pause comes first."""
+        while not wait([work], timeout=0.1).done:
+            self.check()
+        return work.result()
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self.reason = signal.Signals(number).name
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Runs imports and compilations, which would keep the main thread deaf for many seconds."""
+    executor = ThreadPoolExecutor(1)
+    future = executor.submit(work)
+    executor.shutdown(wait=False)
+    return future

@@ -1,0 +1,175 @@
+"""Decides what a launch is to do, and refuses bad input, before anything on disk changes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from einet.config import presets
+from einet.config.config import Config, Launch
+from einet.config.settings import Settings, flag
+from einet.config.task import TaskConfig
+from einet.errors import InputError, log
+from einet.problem.spec import Spec
+from einet.storage.record import Record
+from einet.storage.run_folder import RunFolder
+
+_REPLAY_COPIES = 2  # the replay itself, and one more while it is saved or restored
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: RunFolder
+    record: Record
+    launch: Launch
+    target_epochs: int  # how many are done when this launch has done its job
+
+    def create(self) -> None:
+        """Makes the run folder, if it is not there."""
+        try:
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(
+                f"--RUN_DIR must be a folder that you can write to, not {self.folder}: "
+                f"{error.strerror}."
+            ) from None
+
+    def store_record(self) -> None:
+        if not self.folder.exists() or self.folder.record() != self.record:
+            self.record.write(self.folder.config_path)
+
+
+def plan_run(
+    task: TaskConfig, spec: Spec, given: Config, launch: Launch, run_dir: str | Path | None
+) -> Plan:
+    """Plans a new run, or the next stretch of the one in `run_dir`. `task` is resolved."""
+    launch = launch.with_defaults()
+    if given.warm_start:
+        given = replace(given, warm_start=str(Path(given.warm_start).expanduser().resolve()))
+    if run_dir is None:
+        run_dir = _new_record(task, spec, given).default_folder()
+    folder = RunFolder(run_dir)
+    if folder.exists():
+        record = _resumed_record(folder, task, spec, given)
+    else:
+        if folder.metrics_path.exists() or folder.checkpoints.path.exists():
+            raise InputError(f"--RUN_DIR={folder} holds results but no config.json; name another.")
+        record = _new_record(task, spec, given)
+        _check_warm_start(record)
+        if record.config.learns and record.config.warmup_steps >= record.config.total_steps:
+            log.warning("The run ends within its --WARMUP_STEPS, so it will learn nothing.")
+    _check_memory(record)
+
+    n_epochs = given.total_reload or record.config.total_reload
+    if launch.reload_ep is None:
+        return Plan(folder, record, launch, n_epochs)
+    if launch.reload_ep >= n_epochs:
+        raise InputError(
+            f"--RELOAD_EP must be from 0 to {n_epochs - 1} with --TOTAL_RELOAD={n_epochs}, "
+            f"not {launch.reload_ep}."
+        )
+    if not folder.exists():
+        check_catch_up(launch, 0)
+    return Plan(folder, record, launch, launch.reload_ep + 1)
+
+
+def check_catch_up(launch: Launch, epochs_done: int) -> None:
+    if launch.reload_ep is not None and launch.reload_ep > epochs_done and not launch.catch_up:
+        raise InputError(
+            f"--RELOAD_EP must be at most {epochs_done}, the next epoch of this run, with "
+            f"--noCATCH_UP, not {launch.reload_ep}."
+        )
+
+
+def check_unchanged(folder: RunFolder, given: Settings, stored: Settings) -> None:
+    """Refuses a setting that contradicts the run. Settings that it does not use are let be."""
+    for name, value in given.fixed().items():
+        if getattr(stored, name) not in (None, value):
+            raise InputError(
+                f"{flag(name)} must be {getattr(stored, name)!r} or left out to resume {folder}, "
+                f"not {value!r}."
+            )
+
+
+def _new_record(task: TaskConfig, spec: Spec, given: Config) -> Record:
+    config = presets.resolve(given, spec)
+    return Record(task, spec, config, config.total_reload)
+
+
+def _resumed_record(folder: RunFolder, task: TaskConfig, spec: Spec, given: Config) -> Record:
+    stored = folder.record()
+    check_unchanged(folder, task, stored.task)
+    if spec != stored.spec:
+        raise InputError(f"{folder} is a run of another task: {stored.spec}.")
+    n_epochs = given.total_reload or stored.config.total_reload
+    if n_epochs < stored.horizon:
+        raise InputError(
+            f"--TOTAL_RELOAD must be at least {stored.horizon} or left out to resume {folder}, "
+            f"not {n_epochs}."
+        )
+    if given.warm_start and stored.config.warm_start:  # the other run may have moved since
+        given = replace(given, warm_start=stored.config.warm_start)
+    check_unchanged(folder, replace(given, total_reload=stored.config.total_reload), stored.config)
+    upkeep = {name: value for name, value in given.given().items() if name not in given.fixed()}
+    longest = max(n_epochs, stored.config.total_reload)
+    return replace(stored, config=replace(stored.config, **upkeep, total_reload=longest))
+
+
+def _check_warm_start(record: Record) -> None:
+    if not record.config.warm_start:
+        return
+    source = RunFolder(record.config.warm_start)
+    try:
+        source.policy()
+    except InputError as problem:
+        raise InputError(f"--WARM_START must name a trained run: {problem}") from None
+    theirs, ours = _network_shape(source.record()), _network_shape(record)
+    for name, value in theirs.items():
+        if ours[name] != value:
+            raise InputError(f"--WARM_START={source} needs {name} to be {value}, not {ours[name]}.")
+
+
+def _network_shape(record: Record) -> dict[str, object]:
+    """All that the shapes of the weights depend on."""
+    config, spec = record.config, record.spec
+    shape: dict[str, object] = {
+        "--LAYER or --NETWORK": presets.architecture(config),
+        "the kind of --AGENT": (
+            config.agent if config.agent in ("dqn_ind", "dqn_individual") else "dqn"
+        ),
+        "--N_CHOOSE": spec.n_picks,
+        "--N_SUBACT": spec.n_commands,
+        "the features of items and context": (spec.item_bounds.size, spec.context_bounds.size),
+        **{flag(name): getattr(config, name) for name in presets.network_settings(config)},
+    }
+    if config.network == "VANILLA":
+        shape |= {"--N_EQUIVARIANT": spec.n_items, "--N_INVARIANT": spec.n_context}
+    return shape
+
+
+def _check_memory(record: Record) -> None:
+    if not record.config.learns:
+        return
+    spec, memory = record.spec, _memory_bytes()
+    item_bytes = 4 * spec.item_bounds.size + 1 + spec.n_commands
+    context_bytes = 4 * spec.context_bounds.size + 1
+    row_bytes = spec.n_items * item_bytes + spec.n_context * context_bytes + 8 * spec.n_picks + 6
+    most = memory // (_REPLAY_COPIES * row_bytes)
+    if record.config.buffer_size > most:
+        raise InputError(
+            f"--BUFFER_SIZE must be at most {most} for this task to fit in "
+            f"{memory / 2**30:.1f} GiB of memory, not {record.config.buffer_size}."
+        )
+
+
+def _memory_bytes() -> int:
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    if slurm_megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", "0")):
+        limits.append(slurm_megabytes * 2**20)
+    return min(limits)

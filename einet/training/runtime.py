@@ -1,0 +1,106 @@
+"""Sets up TensorFlow for a process: its devices, its compiler and the compilation cache."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import platform
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from einet.errors import EinetError, log
+from einet.storage.record import package_versions, short_hash
+
+T = TypeVar("T")
+
+_CACHE_FLAG = "--tf_xla_persistent_cache_directory="
+_CACHE_ENTRIES = 200
+# The time goes to library kernels, so LLVM's costliest passes only slow the compilation.
+_CPU_COMPILER_FLAGS = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+
+
+def start(gpu_share: float | None = None) -> None:
+    """Imports and configures TensorFlow. For commands, which own their process."""
+    if _cache_folder() is None and (folder := _make_cache_folder()):
+        flags = os.environ.get("TF_XLA_FLAGS", "")
+        os.environ["TF_XLA_FLAGS"] = f'{flags} {_CACHE_FLAG}"{folder}"'
+    gc.disable()  # the import makes a million objects and no garbage
+    try:
+        import tensorflow as tf
+    finally:
+        gc.freeze()
+        gc.enable()
+
+    gpus = tf.config.list_physical_devices("GPU")
+    if not gpus:
+        os.environ.setdefault("XLA_FLAGS", _CPU_COMPILER_FLAGS)
+    if gpu_share:
+        os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "false"
+        _limit_gpu_memory(gpu_share)
+    else:
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def compiled(build: Callable[[], T]) -> T:
+    """Makes the first call of an XLA function, mending the cache if that is damaged."""
+    import tensorflow as tf
+
+    try:
+        return build()
+    except tf.errors.OpError:
+        folder = _cache_folder()
+        entries = list(folder.glob("*.pb")) if folder else []
+        if not entries:
+            raise
+    log.warning("Compiling failed; clearing the cache in %s and trying again.", folder)
+    for entry in entries:
+        entry.unlink(missing_ok=True)
+    try:
+        return build()
+    except tf.errors.ResourceExhaustedError as error:
+        raise EinetError(f"Out of memory or disk space: {error.message.splitlines()[0]}") from None
+
+
+def _limit_gpu_memory(share: float) -> None:
+    """Only the session API takes a share; the process keeps the allocator that it makes."""
+    import tensorflow as tf
+
+    options = tf.compat.v1.GPUOptions(per_process_gpu_memory_fraction=share)
+    config = tf.compat.v1.ConfigProto(gpu_options=options)
+    tf.compat.v1.Session(graph=tf.Graph(), config=config).close()
+
+
+def _cache_folder() -> Path | None:
+    for flag in shlex.split(os.environ.get("TF_XLA_FLAGS", "")):
+        if flag.startswith(_CACHE_FLAG):
+            return Path(flag.removeprefix(_CACHE_FLAG))
+    return None
+
+
+def _make_cache_folder() -> Path | None:
+    """One folder per processor and TensorFlow, since a cluster's nodes may share a home."""
+    root = os.environ.get("EINET_CACHE_DIR")
+    if root is None:
+        root = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "einet")
+    if not root or {'"', "\\"} & set(root):
+        return None
+    identity = short_hash([package_versions(), _processor(), os.environ.get("XLA_FLAGS")])
+    folder = Path(root).expanduser().absolute() / f"xla_{identity}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):  # another job may be pruning too
+        for entry in sorted(folder.iterdir(), key=os.path.getmtime)[:-_CACHE_ENTRIES]:
+            entry.unlink()
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def _processor() -> list[str]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    return sorted({platform.machine(), *(x for x in lines if x.startswith(("flags", "Features")))})

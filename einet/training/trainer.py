@@ -1,0 +1,141 @@
+"""Takes a run through its reload epochs, with summaries, evaluations and checkpoints.
+
+What is measured, and when, depends on step counts alone. The clock decides only when to save
+and how long a compiled call lasts, and neither changes a number. So a run that is paused,
+killed or cut into epochs ends exactly as an unbroken one.
+"""
+
+from __future__ import annotations
+
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from einet.storage import checkpoints, metrics
+from einet.storage.checkpoints import Checkpoint, Progress
+from einet.storage.files import Arrays
+from einet.storage.journal import Journal
+from einet.training import runtime
+from einet.training.display import Display
+from einet.training.pause import Pause, Paused, in_background
+from einet.training.plan import Plan
+
+if TYPE_CHECKING:
+    from einet.training.engine import Engine
+
+
+class Trainer:
+    """The caller holds the run folder's lock."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        engine: Engine,
+        checkpoint: Checkpoint | None,
+        pause: Pause,
+        display: Display,
+    ) -> None:
+        self._folder = plan.folder
+        self._config = plan.record.config
+        self._engine = engine
+        self._pause = pause
+        self._display = display
+        self._evaluation_ready: Future[None] | None = None
+        self.progress = checkpoint.progress if checkpoint else Progress()
+        self._saved = self.progress
+        self._saved_at = time.monotonic()
+        self._origin = pause.began - self.progress.seconds
+        self._best: Arrays = engine.policy()
+        history = metrics.HEADER
+        if checkpoint:
+            self._folder.checkpoints.set_aside_after(checkpoint)
+            self._best = checkpoint.arrays(checkpoints.BEST)
+            history = (checkpoint.path / checkpoints.METRICS).read_bytes()
+        self._journal = Journal(self._folder.metrics_path, history, plan.record.created)
+        if not checkpoint:
+            self._save()  # from now on, metrics without a checkpoint mean that one was lost
+
+    def run(self, target_epochs: int) -> None:
+        """Trains until so many epochs are done, or saves and raises `Paused`."""
+        try:
+            loop_ready = in_background(lambda: runtime.compiled(self._engine.compile_loop))
+            if self.progress.step == 0:  # a test comes first, so compile both side by side
+                self._prepare_evaluation()
+            self._pause.wait_for(loop_ready)
+            while self.progress.epochs_done < target_epochs:
+                self._run_epoch(self.progress.epochs_done)
+        except Paused:
+            if self.progress != self._saved:
+                self._save()
+            raise
+
+    def _run_epoch(self, epoch: int) -> None:
+        config = self._config
+        start, end = epoch * config.epoch_steps, (epoch + 1) * config.epoch_steps
+
+        def next_mark(after: int, period: int) -> int:
+            """Periods count from the epoch's start, and its end is always a mark."""
+            if after < start:
+                return start
+            return min(start + ((after - start) // period + 1) * period, end)
+
+        self._engine.begin_epoch(epoch)
+        while self.progress.test_step < end:
+            progress = self.progress
+            summary = next_mark(progress.summary_step, config.save_period)
+            test = next_mark(progress.test_step, config.test_period)
+            if progress.step >= summary and progress.step > progress.summary_step:
+                self._summarize()
+            elif progress.step >= test:
+                self._evaluate()
+            else:
+                self._advance(min(summary, test))
+        self.progress = replace(self.progress, epochs_done=epoch + 1)
+        if config.learns and config.keep_every and (epoch + 1) % config.keep_every == 0:
+            self._folder.keep_policy(epoch, self._engine.policy())
+        self._save()
+
+    def _advance(self, until: int) -> None:
+        self._pause.check()
+        if time.monotonic() - self._saved_at > 60 * self._config.checkpoint_minutes:
+            self._save()
+        self._engine.advance(until)
+        self.progress = replace(self.progress, step=self._engine.step)
+        self._display.update(self.progress)
+        self._prepare_evaluation()
+
+    def _summarize(self) -> None:
+        progress, seconds = self.progress, time.monotonic() - self._origin
+        rate = (progress.step - progress.summary_step) / (seconds - progress.seconds)
+        clock = {metrics.SECONDS: seconds, "time/steps_per_second": rate}
+        self._journal.write(progress.step, self._engine.summarize() | clock)
+        self.progress = replace(progress, summary_step=progress.step, seconds=seconds)
+
+    def _evaluate(self) -> None:
+        self._pause.wait_for(self._prepare_evaluation())
+        values = self._engine.evaluate(between=self._pause.check)
+        self._journal.write(self.progress.step, values)
+        reward, best = values[metrics.TEST_REWARD], self.progress.best_reward
+        if best is None or reward > best:
+            best, self._best = reward, self._engine.policy()
+        self.progress = replace(
+            self.progress, test_step=self.progress.step, test_reward=reward, best_reward=best
+        )
+        self._display.update(self.progress)
+
+    def _prepare_evaluation(self) -> Future[None]:
+        if self._evaluation_ready is None:
+            compile_evaluation = self._engine.compile_evaluation
+            self._evaluation_ready = in_background(lambda: runtime.compiled(compile_evaluation))
+        return self._evaluation_ready
+
+    def _save(self) -> None:
+        parts: dict[str, bytes | Arrays] = {
+            **self._engine.parts(),
+            checkpoints.POLICY: self._engine.policy(),
+            checkpoints.BEST: self._best,
+            checkpoints.METRICS: self._journal.history,
+        }
+        self._folder.checkpoints.save(self.progress, parts, self._config.max_to_keep)
+        self._saved, self._saved_at = self.progress, time.monotonic()

@@ -1,0 +1,1 @@
+"""The commands: one thin entry point each, and the only place that reads flags."""

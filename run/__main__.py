@@ -1,0 +1,45 @@
+"""The `einet` command."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import NoReturn
+
+import einet
+from einet.errors import ExitStatus, InputError
+from run import process
+
+_COMMANDS = {
+    "train": "train a policy, or resume a run",
+    "evaluate": "score a run or a rule, or animate an episode",
+    "plot": "draw curves and tables across runs",
+    "status": "list the runs under a folder, or cancel their chains",
+    "sweep": "search over flags and seeds, here or on Slurm",
+    "submit": "train as a chain of Slurm jobs",
+    "benchmark": "measure speed and memory on this machine",
+}
+
+
+def main(argv: Sequence[str]) -> int:
+    name = argv[0] if argv else "--help"
+    if name in _COMMANDS:
+        return importlib.import_module(f"run.{name}").main(argv[1:])
+    if name == "--version":
+        print(f"einet {einet.__version__}")
+    elif name in ("--help", "-h"):
+        print("einet COMMAND [flags]\n")
+        for command, about in _COMMANDS.items():
+            print(f"  {command:<12}{about}")
+        print("\n`einet COMMAND --help` lists a command's flags.")
+    else:
+        raise InputError(f"The command must be one of {', '.join(_COMMANDS)}, not {name!r}.")
+    return ExitStatus.DONE
+
+
+def console() -> NoReturn:
+    process.launch(main)
+
+
+if __name__ == "__main__":
+    console()

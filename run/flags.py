@@ -1,0 +1,87 @@
+"""Turns a command line into settings dataclasses, and settings into help."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from absl import flags
+
+from einet.config.settings import Setting, Settings, flag
+from einet.errors import InputError
+
+S = TypeVar("S", bound=Settings)
+
+_HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
+_WIDTH = 100
+_INDENT = 26
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The flags that were given, by field name, and the words that are not flags."""
+
+    values: dict[str, Any]
+    words: list[str]
+
+    def get(self, kind: type[S]) -> S:
+        return kind(**{name: self.values.get(name) for name in kind.declared()})
+
+
+def parse(
+    argv: Sequence[str], usage: str | None, *kinds: type[Settings], takes_words: bool = False
+) -> Arguments:
+    """Reads the flags of `kinds`. On `--help`, prints them below `usage` and exits."""
+    declared = {name: item for kind in kinds for name, item in kind.declared().items()}
+    if _HELP & set(argv):
+        print(_help(usage or "", declared))
+        sys.exit(0)
+    parser = flags.FlagValues()
+    parser.set_gnu_getopt()
+    for name, item in declared.items():
+        define: Any = flags.DEFINE_multi_string if item.many else flags.DEFINE_string
+        if item.kind is bool:
+            define = flags.DEFINE_boolean
+        define(name.upper(), None, item.about, flag_values=parser)
+    try:
+        words = parser(["einet", *argv])[1:]
+    except flags.UnrecognizedFlagError as error:
+        close = difflib.get_close_matches(error.flagname.lower(), declared, n=1)
+        hint = f"did you mean {flag(close[0])}?" if close else "--help lists them."
+        raise InputError(f"There is no flag --{error.flagname}; {hint}") from None
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise InputError(f"Could not read the flags: {error}.") from None
+    if words and not takes_words:
+        raise InputError(f"Expected flags of the form --NAME=value, not {words[0]!r}.")
+    return Arguments({name: parser[name.upper()].value for name in declared}, words)
+
+
+def _help(usage: str, declared: dict[str, Setting]) -> str:
+    lines = [usage.strip()]
+    for group in dict.fromkeys(item.group for item in declared.values()):
+        lines += ["", f"{group}:"]
+        lines += [_entry(name, item) for name, item in declared.items() if item.group == group]
+    return "\n".join([*lines, "", "--flagfile=FILE reads more flags, one a line."])
+
+
+def _entry(name: str, item: Setting) -> str:
+    text = [item.about]
+    if item.choices:
+        spelt = (
+            "/".join([choice, *(alias for alias, to in item.aliases.items() if to == choice)])
+            for choice in item.choices
+        )
+        text.append(f"One of {', '.join(spelt)}.")
+    if item.many:
+        text.append("May be repeated.")
+    if item.default not in (None, "", ()):
+        text.append(f"Default: {item.default}.")
+    label = f"--[no]{name.upper()}" if item.kind is bool else flag(name)
+    first = f"  {label} ".ljust(_INDENT)
+    return textwrap.fill(
+        " ".join(text), _WIDTH, initial_indent=first, subsequent_indent=" " * _INDENT
+    )

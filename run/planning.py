@@ -1,0 +1,45 @@
+"""From training flags to a plan, for every command that starts runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from einet.config.config import Config, Launch
+from einet.config.settings import Settings, setting
+from einet.config.task import TaskConfig
+from einet.errors import InputError
+from einet.storage.run_folder import RunFolder
+from einet.training.plan import Plan, check_unchanged, plan_run
+from run.flags import Arguments
+
+TRAINING = (TaskConfig, Config, Launch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place(Settings):
+    run_dir: str = setting(
+        str, "The run folder; by default under results/runs, named after the flags.", "Run"
+    )
+
+
+def plan_from(arguments: Arguments, run_dir: str | Path | None) -> Plan:
+    """Flags that are left out come from the run in `run_dir`, if there is one."""
+    import envs
+
+    task = arguments.get(TaskConfig)
+    if run_dir == "":
+        raise InputError("--RUN_DIR must name a folder, not be empty.")
+    if run_dir is not None and (folder := RunFolder(run_dir)).exists():
+        stored = stored_task(folder)
+        check_unchanged(folder, task, stored)
+        task = task.over(stored.given())
+    task = envs.resolve(task)
+    return plan_run(task, envs.spec_of(task), arguments.get(Config), arguments.get(Launch), run_dir)
+
+
+def stored_task(folder: RunFolder) -> TaskConfig:
+    task = folder.record().task
+    if not task.environment:
+        raise InputError(f"The environment of {folder} was made in Python; use it from there.")
+    return task

@@ -1,0 +1,64 @@
+"""What every command shares: messages, exit statuses, and how to start another command."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from einet.errors import EinetError, ExitStatus, InputError, log
+
+Main = Callable[[Sequence[str]], int]
+
+
+class _Messages(logging.Handler):
+    """Looks up its stream for each message, since a progress bar swaps the streams."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # a closed pipe must not stop a run
+            if record.levelno < logging.WARNING:
+                print(record.getMessage(), flush=True)
+            else:
+                print(f"{record.levelname.lower()}: {record.getMessage()}", file=sys.stderr)
+
+
+def guarded(main: Main, argv: Sequence[str]) -> int:
+    """Runs a command, turning the failures that have an explanation into one line."""
+    handler = _Messages()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        return main(argv)
+    except InputError as error:
+        log.error("%s", error)
+        return ExitStatus.BAD_INPUT
+    except (EinetError, OSError) as error:
+        log.error("%s", error)
+        return ExitStatus.FAILED
+    except KeyboardInterrupt:
+        return ExitStatus.PAUSED
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+def launch(main: Main) -> NoReturn:
+    """Runs a command and exits at once, without waiting for a compilation that it gave up on."""
+    try:
+        status = guarded(main, sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        status = ExitStatus.FAILED
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)
+
+
+def command(name: str) -> list[str]:
+    """Starts `run.<name>`. With -P, no `run` or `envs` in the working directory can shadow ours."""
+    return [sys.executable, "-P", "-m", f"run.{name}"]

@@ -1,0 +1,34 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "einet/__init__.py").read_text("utf-8"))[0]
+PLOT = ["matplotlib>=3.9", "pillow>=10"]
+
+setup(
+    name="einet",
+    version=VERSION,
+    description='Permutation-equivariant Q-learning for "pick K of N items, step after step"',
+    long_description=(HERE / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["einet", "einet.*", "envs", "run", "run.*"]),
+    package_data={"einet": ["py.typed"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "numpy>=2.2",
+        "pyyaml>=6",
+        "rich>=13",
+        "scipy>=1.13",
+        "tensorboard>=2.22",
+        "tensorflow>=2.22,<3",
+    ],
+    extras_require={
+        "plot": PLOT,
+        "cuda": ["tensorflow[and-cuda]>=2.22,<3"],
+        "dev": [*PLOT, "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["einet = run.__main__:console"]},
+)
