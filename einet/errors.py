@@ -1,5 +1,6 @@
 """The failures that einet explains in one sentence instead of a traceback."""
 
+import importlib.util
 import logging
 from enum import IntEnum
 
@@ -21,3 +22,9 @@ class ExitStatus(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     PAUSED = 75  # EX_TEMPFAIL: saved, and resumable by the same command
+
+
+def require_extra(module: str, extra: str) -> None:
+    """Explains how to get an optional package that is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise EinetError(f'This needs {module}: in a clone of einet, run pip install ".[{extra}]".')

@@ -18,10 +18,11 @@ import tensorflow as tf
 from einet.problem.seeds import below
 from einet.problem.types import Action, Observation
 from envs.prey import PreyTask, hunt_in_pairs
-from envs.task import MOVES, STAY, Events, Scene, per_item, squared_distances
+from envs.task import LEFT, MOVES, STAY, Events, Scene, per_item, squared_distances
 
 
 class PlanePrey(PreyTask):
+    first_move = LEFT
     item_draws = 2  # jitter
     context_draws = 6  # jitter (2), axis, direction, respawn (2)
 
@@ -30,14 +31,16 @@ class PlanePrey(PreyTask):
 
     def rule(self, observation: Observation) -> Action:
         picks, moves = hunt_in_pairs(observation, self.spec.n_picks)
-        return Action(picks, moves - 1)
+        return Action(picks, moves - self.first_move)
 
     def advance(self, scene: Scene, action: Action, draws: Scene) -> Events:
         config = self.config
         picked, commands = per_item(action, self.spec.n_items)
         axis = tf.one_hot(below(draws.context[..., 2], 2), 2)
         direction = tf.cast(below(draws.context[..., 3:4], 3) - 1, tf.float32)
-        moves = Scene(tf.gather(MOVES, tf.where(picked, commands + 1, STAY)), axis * direction)
+        moves = Scene(
+            tf.gather(MOVES, tf.where(picked, commands + self.first_move, STAY)), axis * direction
+        )
         moved = Scene(*map(self._move, scene, moves, draws))
 
         hunters = tf.gather(moved.items, action.picks, batch_dims=1)

@@ -1,4 +1,4 @@
-"""From training flags to a plan, for every command that starts runs."""
+"""From flags to the runs that they name."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from einet.config.config import Config, Launch
 from einet.config.settings import Settings, setting
 from einet.config.task import TaskConfig
 from einet.errors import InputError
+from einet.storage.record import RUNS
 from einet.storage.run_folder import RunFolder
 from einet.training.plan import Plan, check_unchanged, plan_run
 from run.flags import Arguments
@@ -21,6 +22,20 @@ class Place(Settings):
     run_dir: str = setting(
         str, "The run folder; by default under results/runs, named after the flags.", "Run"
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roots(Settings):
+    run_dir: tuple[str, ...] = setting(str, "The same as naming a FOLDER.", "Runs", many=True)
+
+
+def find_runs(arguments: Arguments) -> list[RunFolder]:
+    """The runs at or below the folders that were named, each once."""
+    roots = [*arguments.words, *(arguments.get(Roots).run_dir or ())]
+    if not roots and not Path(RUNS).is_dir():
+        return []
+    found = (folder for root in roots or [RUNS] for folder in RunFolder.find(root))
+    return list({folder.path.resolve(): folder for folder in found}.values())
 
 
 def plan_from(arguments: Arguments, run_dir: str | Path | None) -> Plan:

@@ -13,11 +13,14 @@ from typing import Any
 
 import einet
 from einet.config.config import Config
-from einet.config.presets import architecture
+from einet.config.presets import architecture, network_settings
+from einet.config.settings import flag
 from einet.config.task import TaskConfig
 from einet.errors import InputError
 from einet.problem.spec import Bounds, Spec
 from einet.storage import files
+
+RUNS = "results/runs"
 
 
 def package_versions() -> dict[str, str]:
@@ -60,6 +63,16 @@ class Record:
         del settings["seed"]
         return settings
 
+    def flags(self) -> list[str]:
+        return [*self.task.as_flags(), *self.config.as_flags()]
+
+    def check_weights_fit(self, other: Record, subject: str) -> None:
+        """Refuses to use this run's weights, which `subject` names, for `other`."""
+        wanted = _network_shape(other)
+        for name, value in _network_shape(self).items():
+            if wanted[name] != value:
+                raise InputError(f"{subject} needs {name} to be {value}, not {wanted[name]}.")
+
     def default_folder(self) -> Path:
         """`results/runs/<environment>/<name and hash>/seed_<n>`."""
         config, spec = self.config, self.spec
@@ -70,7 +83,7 @@ class Record:
         words = [config.agent, config.network, architecture(config)]
         words += [f"N{spec.n_items}", f"K{spec.n_picks}", short_hash(identity)]
         name = "_".join(word for word in dict.fromkeys(words) if word != "NONE")
-        return Path("results/runs", self.task.environment or "custom", name, f"seed_{config.seed}")
+        return Path(RUNS, self.task.environment or "custom", name, f"seed_{config.seed}")
 
     def write(self, path: Path) -> None:
         content = {
@@ -96,6 +109,24 @@ class Record:
             raise
         except (KeyError, TypeError, ValueError) as problem:
             raise InputError(f"{path} is not the config of an einet run ({problem}).") from None
+
+
+def _network_shape(record: Record) -> dict[str, object]:
+    """All that the shapes of the weights depend on."""
+    config, spec = record.config, record.spec
+    shape: dict[str, object] = {
+        "--LAYER or --NETWORK": architecture(config),
+        "the kind of --AGENT": (
+            config.agent if config.agent in ("dqn_ind", "dqn_individual") else "dqn"
+        ),
+        "--N_CHOOSE": spec.n_picks,
+        "--N_SUBACT": spec.n_commands,
+        "the features of items and context": (spec.item_bounds.size, spec.context_bounds.size),
+        **{flag(name): getattr(config, name) for name in network_settings(config)},
+    }
+    if config.network == "VANILLA":
+        shape |= {"--N_EQUIVARIANT": spec.n_items, "--N_INVARIANT": spec.n_context}
+    return shape
 
 
 def short_hash(content: Any) -> str:

@@ -13,6 +13,7 @@ from einet.config.settings import Settings, flag
 from einet.config.task import TaskConfig
 from einet.errors import InputError, log
 from einet.problem.spec import Spec
+from einet.storage.lock import locked
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 
@@ -37,7 +38,17 @@ class Plan:
                 f"{error.strerror}."
             ) from None
 
+    def prepare(self) -> None:
+        """Leaves the settings in the run folder, for another process to carry out."""
+        self.create()
+        with locked(self.folder.path):
+            self.store_record()
+
+    def is_done(self) -> bool:
+        return self.folder.checkpoints.progress().epochs_done >= self.target_epochs
+
     def store_record(self) -> None:
+        """The caller holds the run folder's lock."""
         if not self.folder.exists() or self.folder.record() != self.record:
             self.record.write(self.folder.config_path)
 
@@ -126,28 +137,7 @@ def _check_warm_start(record: Record) -> None:
         source.policy()
     except InputError as problem:
         raise InputError(f"--WARM_START must name a trained run: {problem}") from None
-    theirs, ours = _network_shape(source.record()), _network_shape(record)
-    for name, value in theirs.items():
-        if ours[name] != value:
-            raise InputError(f"--WARM_START={source} needs {name} to be {value}, not {ours[name]}.")
-
-
-def _network_shape(record: Record) -> dict[str, object]:
-    """All that the shapes of the weights depend on."""
-    config, spec = record.config, record.spec
-    shape: dict[str, object] = {
-        "--LAYER or --NETWORK": presets.architecture(config),
-        "the kind of --AGENT": (
-            config.agent if config.agent in ("dqn_ind", "dqn_individual") else "dqn"
-        ),
-        "--N_CHOOSE": spec.n_picks,
-        "--N_SUBACT": spec.n_commands,
-        "the features of items and context": (spec.item_bounds.size, spec.context_bounds.size),
-        **{flag(name): getattr(config, name) for name in presets.network_settings(config)},
-    }
-    if config.network == "VANILLA":
-        shape |= {"--N_EQUIVARIANT": spec.n_items, "--N_INVARIANT": spec.n_context}
-    return shape
+    source.record().check_weights_fit(record, f"--WARM_START={source}")
 
 
 def _check_memory(record: Record) -> None:

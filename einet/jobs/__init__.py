@@ -1,0 +1,1 @@
+"""Running many jobs: Slurm chains, local process pools and searches. Needs no TensorFlow."""

@@ -1,0 +1,178 @@
+"""A chain of Slurm jobs that carries one run to its end.
+
+The first thing that each job, or *link*, does is queue its successor, to start when it ends for
+whatever reason. So the chain outlives a time limit, pre-emption or a dead node even if no signal
+arrives. A link that finishes the run, or fails for real, cancels the successor. A chain's jobs
+are found by their name, so there is no list of ids to go stale.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import textwrap
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from einet.errors import EinetError, ExitStatus, InputError, log
+from einet.jobs import slurm
+from einet.jobs.slurm import Job, Resources
+from einet.storage import files
+from einet.storage.record import short_hash
+from einet.storage.run_folder import RunFolder
+
+_MOST_STALLS = 4
+
+
+@dataclass(frozen=True)
+class _State:
+    """`slurm/chain.json`. A copy of the run folder has another name, and so ignores it."""
+
+    name: str
+    array: tuple[str, int] | None = None  # the name and index of a first link in a job array
+    step: int = -1  # of the run when the latest link began
+    stalls: int = 0  # links in a row that saved no progress
+
+
+class Chain:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = RunFolder(folder.path.resolve())
+        self.name = f"einet-{short_hash(str(self.folder.path))}"
+        self._home = self.folder.path / "slurm"
+        self.script_path = self._home / "job.sh"
+        self.log_path = self._home / "log.txt"
+        self._state_path = self._home / "chain.json"
+        self._ended_path = self._home / "ended"  # on purpose: done, failed or cancelled
+
+    def script(
+        self, resources: Resources, link_command: Sequence[str], flags: Sequence[str]
+    ) -> str:
+        """The job script. `link_command` must end up calling `run_link`.
+
+        The run's `flags` are there to be read: the link takes them from `config.json`.
+        """
+        lines = [
+            "#!/bin/bash",
+            *resources.directives(self.name),
+            "set -e",
+            "# Until Python listens for them, these would end the chain instead of pausing it.",
+            "trap '' TERM USR1",
+            f"cd {shlex.quote(os.getcwd())}",
+            *(f"eval {shlex.quote(line)}" for line in resources.setup or ()),
+            *(f"# {line}" for line in textwrap.wrap(" ".join(flags), 98, break_on_hyphens=False)),
+            f"exec {shlex.join([*link_command, f'--RUN_DIR={self.folder}'])}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def was_submitted(self) -> bool:
+        return self._state() is not None
+
+    def jobs(self, queue: Sequence[Job]) -> list[Job]:
+        state = self._state()
+        first = (state.array[0], str(state.array[1])) if state and state.array else None
+        return [
+            job for job in queue if job.name == self.name or (job.name, job.array_index) == first
+        ]
+
+    def broken(self, queue: Sequence[Job]) -> bool:
+        """Whether the chain has no jobs left though nothing ended it on purpose."""
+        return self.was_submitted() and not self.jobs(queue) and not self._ended_path.exists()
+
+    def submit(self, script: str) -> str:
+        """Returns the first job's id."""
+        self._prepare(script, _State(self.name))
+        try:
+            return slurm.submit(self.script_path, self.log_path)
+        except EinetError:
+            self._ended_path.touch()
+            raise
+
+    def cancel(self) -> int:
+        """Cancels all links and returns their number. A running one saves first."""
+        self._ended_path.touch()  # stops a successor that is being queued right now
+        jobs = self.jobs(slurm.queue())
+        slurm.cancel(jobs)
+        return len(jobs)
+
+    def run_link(self, train: Callable[[], int]) -> int:
+        """Does one job's work around `train`, which returns an exit status."""
+        state = self._state()
+        if state is None or "SLURM_JOB_ID" not in os.environ:
+            raise InputError(f"{self.folder} has no chain here; start one with `einet submit`.")
+        if self._ended_path.exists():
+            return ExitStatus.DONE
+        status: int = ExitStatus.FAILED
+        try:
+            if not self._successors():  # a requeued link has one already
+                after = f"--dependency=afterany:{os.environ['SLURM_JOB_ID']}"
+                log.info(
+                    "Queued job %s to go on.", slurm.submit(self.script_path, self.log_path, after)
+                )
+            self._count_stalls(state)
+            status = train()
+        except EinetError as error:
+            self.folder.note_failure(str(error))
+            raise
+        finally:
+            if status != ExitStatus.PAUSED:
+                with contextlib.suppress(OSError):  # the failure may be a full disk
+                    self._ended_path.touch()
+                slurm.cancel(self._successors())
+        return status
+
+    def _successors(self) -> list[Job]:
+        return [job for job in slurm.queue() if job.name == self.name and job.waiting]
+
+    def _count_stalls(self, state: _State) -> None:
+        if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
+            return  # being pre-empted is not the run's fault
+        step = self.folder.checkpoints.progress().step
+        stalls = state.stalls + 1 if step == state.step else 0
+        if stalls >= _MOST_STALLS:
+            raise EinetError(
+                f"{stalls} jobs in a row ended without saving any progress: raise --TIME or "
+                f"--MEMORY, and see {self.log_path}."
+            )
+        self._write(replace(state, step=step, stalls=stalls))
+
+    def _prepare(self, script: str, state: _State) -> None:
+        self._home.mkdir(exist_ok=True)
+        files.write_atomically(self.script_path, os.fsencode(script))
+        self._write(state)
+        self._ended_path.unlink(missing_ok=True)
+        self.folder.clear_failure()
+
+    def _write(self, state: _State) -> None:
+        files.write_atomically(self._state_path, files.to_json(asdict(state)))
+
+    def _state(self) -> _State | None:
+        if not self._state_path.exists():
+            return None
+        state = _State(**files.read_json(self._state_path))
+        return state if state.name == self.name else None
+
+
+class ChainArray:
+    """Many chains whose first links are the tasks of one job array."""
+
+    def __init__(self, scripts: Sequence[tuple[Chain, str]], resources: Resources) -> None:
+        self._scripts = scripts
+        self._name = f"einet-sweep-{uuid.uuid4().hex[:8]}"
+        cases = [
+            f"  {index}) exec bash {shlex.quote(str(chain.script_path))}"
+            f" >>{shlex.quote(str(chain.log_path))} 2>&1 ;;"
+            for index, (chain, _) in enumerate(scripts)
+        ]
+        header = [*resources.directives(self._name), f"#SBATCH --array=0-{len(scripts) - 1}"]
+        lines = ["#!/bin/bash", *header, 'case "$SLURM_ARRAY_TASK_ID" in', *cases, "esac"]
+        self.script = "\n".join(lines) + "\n"
+
+    def submit(self, home: Path) -> str:
+        """Keeps the array's own script and log in the folder `home`. Returns its id."""
+        for index, (chain, script) in enumerate(self._scripts):
+            chain._prepare(script, _State(chain.name, (self._name, index)))
+        files.write_atomically(home / "array.sh", os.fsencode(self.script))
+        return slurm.submit(home / "array.sh", home.resolve() / "array.log")

@@ -1,0 +1,95 @@
+"""Trains many runs on this machine, each in a process of its own on its own cores or GPU.
+
+A process cannot be reused, since every compiled model keeps memory until it exits.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from einet.errors import ExitStatus, log
+from einet.storage.run_folder import RunFolder
+from einet.training.pause import Pause
+
+LOG_NAME = "log.txt"
+
+
+class Slot(NamedTuple):
+    cores: frozenset[int]  # empty where the system cannot pin a process
+    gpu: str | None
+
+
+def slots(n_jobs: int | None = None) -> list[Slot]:
+    """By default one for each GPU, or else for each core. They share out the cores evenly."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    gpus = _gpus()
+    n_jobs = n_jobs or len(gpus) or len(cores) or os.cpu_count() or 1
+    return [
+        Slot(
+            frozenset(cores[i::n_jobs] if n_jobs <= len(cores) else ()),
+            gpus[i % len(gpus)] if gpus else None,
+        )
+        for i in range(n_jobs)
+    ]
+
+
+def run_all(
+    command: Sequence[str], folders: Sequence[RunFolder], free: list[Slot], pause: Pause
+) -> None:
+    """Runs `command --RUN_DIR=...` for each folder. On a pause, waits until all have saved."""
+    waiting = list(folders)
+    running: dict[subprocess.Popen[bytes], tuple[RunFolder, Slot]] = {}
+    try:
+        while waiting or running:
+            pause.check()
+            while waiting and free:
+                folder, slot = waiting.pop(0), free.pop(0)
+                running[_start(command, folder, slot)] = folder, slot
+            time.sleep(0.1)
+            for process in [process for process in running if process.poll() is not None]:
+                folder, slot = running.pop(process)
+                free.append(slot)
+                n_ended = len(folders) - len(waiting) - len(running)
+                log.info("[%d/%d] %s: %s", n_ended, len(folders), folder, _verdict(process, folder))
+    finally:
+        for process in running:
+            process.terminate()
+        for process in running:
+            process.wait()
+
+
+def _start(command: Sequence[str], folder: RunFolder, slot: Slot) -> subprocess.Popen[bytes]:
+    gpu = {} if slot.gpu is None else {"CUDA_VISIBLE_DEVICES": slot.gpu}
+    with (folder.path / LOG_NAME).open("ab") as output:
+        return subprocess.Popen(
+            [*command, f"--RUN_DIR={folder}"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, **gpu},
+            preexec_fn=(lambda: os.sched_setaffinity(0, slot.cores)) if slot.cores else None,
+        )
+
+
+def _verdict(process: subprocess.Popen[bytes], folder: RunFolder) -> str:
+    if process.returncode in (ExitStatus.DONE, ExitStatus.PAUSED):
+        return ExitStatus(process.returncode).name.lower()
+    verdict = f"ended with status {process.returncode}; see {folder.path / LOG_NAME}"
+    if process.returncode < 0:  # killed, so it could not leave a note itself
+        folder.note_failure(f"It {verdict}.")
+    return verdict
+
+
+def _gpus() -> list[str]:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in visible.split(",") if name not in ("", "-1")]
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    done = subprocess.run(query, capture_output=True, text=True, check=False)
+    return [] if done.returncode else done.stdout.split()

@@ -1,0 +1,60 @@
+"""What state a run is in, judged from its folder and from Slurm's queue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from einet.errors import InputError, log
+from einet.jobs import slurm
+from einet.jobs.chain import Chain
+from einet.jobs.slurm import Job
+from einet.storage import metrics
+from einet.storage.lock import is_locked
+from einet.storage.run_folder import RunFolder
+
+
+class Status(NamedTuple):
+    folder: RunFolder
+    state: str  # running, paused, finished or failed
+    note: str = ""
+    epochs: tuple[int, int] = (0, 0)  # done, and in all
+    steps: tuple[int, int] = (0, 0)
+    test_reward: float | None = None
+
+
+def statuses(folders: Sequence[RunFolder]) -> list[Status]:
+    """Asks Slurm only if one of the runs was ever submitted."""
+    queue = None
+    if any(Chain(folder).was_submitted() for folder in folders):
+        try:
+            queue = slurm.queue()
+        except slurm.SlurmError as error:
+            log.warning("Chains are not shown: %s", error)
+    return [_status(folder, queue) for folder in folders]
+
+
+def _status(folder: RunFolder, queue: Sequence[Job] | None) -> Status:
+    try:
+        config = folder.record().config
+        history = metrics.read(folder.metrics_path)
+        progress = folder.checkpoints.progress()
+    except InputError as problem:
+        return Status(folder, "failed", str(problem))
+    chain = Chain(folder)
+    jobs = chain.jobs(queue or ())
+    note = ", ".join(f"job {job.id} {job.state.lower()}" for job in jobs)
+    if is_locked(folder.path) or not all(job.waiting for job in jobs):
+        state = "running"
+    elif progress.epochs_done >= config.total_reload:
+        state = "finished"
+    elif failure := folder.failure():
+        state, note = "failed", failure
+    elif queue is not None and chain.broken(queue):
+        state, note = "failed", f"Its chain broke off; see {chain.log_path}."
+    else:
+        state = "paused"
+    rewards = list(metrics.curve(history, metrics.TEST_REWARD).values())
+    step = history[-1].step if history and state == "running" else progress.step
+    epochs, steps = (progress.epochs_done, config.total_reload), (step, config.total_steps)
+    return Status(folder, state, note, epochs, steps, rewards[-1] if rewards else None)

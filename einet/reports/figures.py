@@ -1,0 +1,100 @@
+"""Learning curves: one panel for each task, and one line for each group of seeds."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from einet.config.task import TaskConfig
+from einet.errors import require_extra
+from einet.reports.groups import Group
+from einet.reports.intervals import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_COLUMNS = 3
+_LINE_STYLES = ("-", "-.", ":")
+
+
+def curves(groups: Sequence[Group], tag: str) -> Figure:
+    """Bands are 95% intervals over seeds. A run of a fixed rule is a level, dashed line."""
+    require_extra("matplotlib", "plot")
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    panels: dict[tuple[Any, ...], list[Group]] = {}
+    for group in groups:
+        task = {**group.record.task.fixed(), "sorted": None}  # the order changes no score
+        panels.setdefault(tuple(task.items()), []).append(group)
+    n_columns = min(len(panels), _MOST_COLUMNS)
+    n_rows = -(-len(panels) // n_columns)
+    labels = list(dict.fromkeys(_line_label(group) for group in groups))
+    size = max(4.2 * n_columns, 7), 3.4 * n_rows + 0.2 * len(labels) + 0.2
+    figure = Figure(figsize=size, layout="constrained")
+    handles = {}
+    for index, members in enumerate(panels.values(), 1):
+        axes = figure.add_subplot(n_rows, n_columns, index)
+        for group in members:
+            label = _line_label(group)
+            handles[label] = _draw(axes, group, labels.index(label))
+        axes.set_title(_title(members[0]), fontsize=10, parse_math=False)
+        axes.set_xlabel("steps")
+        axes.set_ylabel(tag, parse_math=False)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    legend = figure.legend(
+        handles.values(), handles, loc="outside lower center", frameon=False, fontsize=9
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _draw(axes: Axes, group: Group, number: int) -> Any:
+    if not group.record.config.learns:
+        level = Interval.of(value for curve in group.curves for value in curve.values()).mean
+        color = "black" if group.record.config.agent == "greedy" else "grey"
+        return axes.axhline(level, color=color, linestyle="--", linewidth=1)
+    band = group.band()
+    steps, (mean, margin, _) = list(band), np.array(list(band.values())).T
+    color, style = f"C{number % 10}", _LINE_STYLES[number // 10 % len(_LINE_STYLES)]
+    (line,) = axes.plot(steps, mean, color=color, linestyle=style, marker="." * (len(steps) == 1))
+    limits = axes.dataLim.frozen()
+    axes.fill_between(steps, mean - margin, mean + margin, color=color, alpha=0.15, linewidth=0)
+    axes.dataLim.set(limits)  # a few seeds can give bands so wide that they would flatten the lines
+    return line
+
+
+def _line_label(group: Group) -> str:
+    config = group.record.config
+    if not config.learns:
+        return "simple rule" if config.agent == "greedy" else "random"
+    of_task = set(TaskConfig.declared()) - {"sorted"}
+    own = {name: value for name, value in group.flags.items() if name not in of_task}
+    return textwrap.fill(group._replace(flags=own).label, 90)
+
+
+def _title(group: Group) -> str:
+    task, spec = group.record.task, group.record.spec
+    shown = {
+        "environment",
+        "n_equivariant",
+        "n_choose",
+        "n_features",
+        "n_subact",
+        "sorted",
+        "n_invariant",
+    }
+    others = [
+        f"{name.upper()}={value}"
+        for name, value in task.fixed().items()
+        if name in group.flags and name not in shown
+    ]
+    sizes = f"N={spec.n_items} K={spec.n_picks} U={spec.n_context} C={spec.n_commands}"
+    return textwrap.fill(" ".join([task.environment or "custom", sizes, *others]), 48)

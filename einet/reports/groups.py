@@ -1,0 +1,103 @@
+"""Runs that differ only in their seed, and what tells one such group from another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einet.config import presets
+from einet.config.config import Config
+from einet.errors import InputError, log
+from einet.reports.intervals import Interval
+from einet.reports.tables import Cell, Table
+from einet.storage import metrics
+from einet.storage.record import Record
+from einet.storage.run_folder import RunFolder
+
+Curve = Mapping[int, float]
+
+
+class Group(NamedTuple):
+    """One setting, with a curve for each seed."""
+
+    record: Record
+    flags: Mapping[str, Any]  # those that set it apart
+    curves: Sequence[Curve]
+
+    @property
+    def label(self) -> str:
+        words = [
+            f"{name.upper()}={value}" for name, value in self.flags.items() if value is not None
+        ]
+        return " ".join(words) or self.record.config.agent
+
+    @property
+    def last_step(self) -> int:
+        """The last step that all seeds have reached."""
+        return min(max(curve) for curve in self.curves)
+
+    def at(self, step: int) -> Interval:
+        return Interval.of(
+            np.interp(step, list(curve), list(curve.values())) for curve in self.curves
+        )
+
+    def band(self) -> dict[int, Interval]:
+        """The mean curve with its interval, at the steps of the first seed."""
+        steps = [step for step in self.curves[0] if step < self.last_step]
+        return {step: self.at(step) for step in (*steps, self.last_step)}
+
+
+def group_runs(folders: Sequence[RunFolder], tag: str = metrics.TEST_REWARD) -> list[Group]:
+    """Groups the runs that have values of `tag`."""
+    by_settings: dict[tuple[Any, ...], tuple[Record, dict[int, Curve]]] = {}
+    tags: set[str] = set()
+    for folder in folders:
+        record, history = folder.record(), metrics.read(folder.metrics_path)
+        tags |= {metric.tag for metric in history}
+        if not (curve := metrics.curve(history, tag)):
+            continue
+        _, by_seed = by_settings.setdefault(tuple(record.settings.items()), (record, {}))
+        if by_seed.setdefault(record.config.seed, curve) is not curve:
+            log.warning("%s repeats the settings and seed of another run and is left out.", folder)
+    if not by_settings:
+        known = f"; they have {', '.join(sorted(tags))}" if tags else ""
+        raise InputError(f"None of the {len(folders)} runs found has values of {tag}{known}.")
+    names = _telling_flags([record for record, _ in by_settings.values()])
+    return [
+        Group(record, {name: record.settings.get(name) for name in names}, list(by_seed.values()))
+        for record, by_seed in by_settings.values()
+    ]
+
+
+def ranking(groups: Sequence[Group], tag: str = metrics.TEST_REWARD, plain: bool = False) -> Table:
+    """Groups by their last value, largest first. `plain` gives bare numbers, for CSV."""
+    finals = sorted(
+        ((group.at(group.last_step), group) for group in groups), key=lambda pair: -pair[0].mean
+    )
+    rows: list[list[Cell]] = []
+    for rank, (final, group) in enumerate(finals, 1):
+        ends = [final.mean + side * final.margin if final.n > 1 else None for side in (-1, 1)]
+        score: list[Cell] = [final.mean, *ends] if plain else [str(final)]
+        rows.append([rank, *group.flags.values(), final.n, group.last_step, *score])
+    score_names = [tag, "low", "high"] if plain else [f"{tag} (95% interval)"]
+    flags = [name.upper() for name in groups[0].flags]
+    return Table(["rank", *flags, "seeds", "steps", *score_names], rows)
+
+
+def _telling_flags(records: Sequence[Record]) -> list[str]:
+    """The flags that differ, without those that merely follow from the task, preset or agent."""
+    names = dict.fromkeys(name for record in records for name in record.settings)
+    differing = [n for n in names if len({r.settings.get(n) for r in records} - {None}) > 1]
+    chosen = set().union(*map(_chosen_flags, records))
+    telling = [name for name in differing if name in chosen]
+    n_apart = len({tuple(record.settings.get(name) for name in telling) for record in records})
+    return telling if n_apart == len(records) else differing
+
+
+def _chosen_flags(record: Record) -> set[str]:
+    config = record.config
+    defaults = presets.resolve(Config(preset=config.preset, agent=config.agent), record.spec)
+    changed = {name for name, value in config.fixed().items() if value != getattr(defaults, name)}
+    return {"preset", "agent", *record.task.fixed(), *changed}

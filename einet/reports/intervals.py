@@ -1,0 +1,27 @@
+"""A mean with its 95% confidence interval."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Interval(NamedTuple):
+    mean: float
+    margin: float  # NaN for a single value
+    n: int
+
+    @classmethod
+    def of(cls, samples: Iterable[float]) -> Interval:
+        """Student's t interval: with the usual three seeds, a bootstrap would be far too narrow."""
+        from scipy.special import stdtrit  # slow to import, and help must be quick
+
+        values = [float(value) for value in samples]
+        n = len(values)
+        spread = statistics.stdev(values) if n > 1 else math.nan
+        return cls(statistics.fmean(values), float(stdtrit(n - 1, 0.975)) * spread / n**0.5, n)
+
+    def __str__(self) -> str:
+        return f"{self.mean:.3f}" + (f" ± {self.margin:.3f}" if self.n > 1 else "")

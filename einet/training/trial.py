@@ -1,0 +1,55 @@
+"""Plays stored weights, or a rule, on episodes that no training run has seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from einet.learning.evaluation import Evaluator
+from einet.learning.loop import Stream
+from einet.learning.players import AgentPlayer, build_player
+from einet.learning.snapshots import Snapshot
+from einet.problem.seeds import Seed
+from einet.problem.types import Action, Environment, complete
+from einet.storage.files import Arrays
+from einet.storage.record import Record
+from einet.training import runtime
+
+
+class Trial:
+    def __init__(self, env: Environment, record: Record, policy: Arrays, seed: int) -> None:
+        """`env` may have another N or U than the task of `record`."""
+        self._env = env
+        self._config = record.config
+        self._player = build_player(record.config, env, record.spec)
+        self._seed = Seed(seed).fold(Stream.EVALUATE)
+        self._snapshot = self._player.initial(0)
+        if isinstance(self._player, AgentPlayer):
+            self._snapshot = Snapshot.from_arrays(self._player.agent.network.layout, policy)
+
+    def scores(self, n_episodes: int) -> list[float]:
+        """Each episode's mean score per step."""
+        evaluator = Evaluator(self._env, self._player, self._config, n_episodes)
+        runtime.compiled(evaluator.compile)
+        return evaluator.run(self._snapshot, self._seed.fold(0)).scores_per_step.tolist()
+
+    def episode(self, n_steps: int) -> Iterator[tuple[Any, Action, Seed]]:
+        """The arguments of each `env.step` at the start of one episode, for pictures."""
+        env, actor, seed = self._env, self._player.actor(self._snapshot), self._seed.fold(1)
+
+        @tf.function(autograph=False)
+        def step(state: Any, observation: Any, tick: tf.Tensor) -> tuple[Action, Any, Any]:
+            now = replace(seed, tick=tick)
+            action = actor(observation, now.fold(0)).action
+            state, outcome = env.step(state, action, now.fold(1))
+            return action, state, complete(outcome.observation, env.spec)
+
+        state, observation = env.reset(seed.fold(2))
+        observation = complete(observation, env.spec)
+        for tick in range(min(n_steps, self._config.train_step)):
+            action, following, observation = step(state, observation, tf.constant(tick))
+            yield state, action, replace(seed, tick=tick).fold(1)
+            state = following

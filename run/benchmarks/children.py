@@ -1,0 +1,46 @@
+"""Starts the processes that a benchmark measures from outside."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from einet.errors import EinetError, ExitStatus
+from run import process
+
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    last_line: str
+
+
+# Gets each line of output, the seconds since the launch, and the process.
+Watcher = Callable[[str, float, "subprocess.Popen[str]"], None]
+
+
+def measure(command: Sequence[str], cache: Path, watch: Watcher = lambda *_: None) -> Usage:
+    """Runs `command` with the compilation cache in `cache`."""
+    environment = {**os.environ, "EINET_CACHE_DIR": str(cache)}
+    began, line = time.perf_counter(), ""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
+        for line in child.stdout or ():
+            watch(line, time.perf_counter() - began, child)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode not in (ExitStatus.DONE, ExitStatus.PAUSED):
+        raise EinetError(f"{' '.join(command)} ended with status {child.returncode}.")
+    return Usage(time.perf_counter() - began, usage.ru_maxrss * _MAXRSS_UNIT, line)
+
+
+def probe(flags: Sequence[str], cache: Path) -> dict[str, Any]:
+    usage = measure([*process.command("benchmarks.probe"), *flags], cache)
+    return {**json.loads(usage.last_line), "peak_bytes": usage.peak_bytes}

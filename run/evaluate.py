@@ -1,0 +1,119 @@
+"""einet evaluate [flags]
+
+Scores a trained run (--RUN_DIR) or a rule (--AGENT) on fresh episodes, with a 95% interval over
+the episodes. Task flags change the task, so a policy can be tried on another N or U.
+"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from einet.config import presets
+from einet.config.config import RULE_AGENTS, Config
+from einet.config.settings import Settings, setting
+from einet.config.task import TaskConfig
+from einet.errors import EinetError, ExitStatus, InputError, log, require_extra
+from einet.reports.intervals import Interval
+from einet.storage.files import Arrays
+from einet.storage.record import Record
+from einet.storage.run_folder import RunFolder
+from einet.training import runtime
+from run import flags, process
+from run.planning import stored_task
+
+_option = partial(setting, group="Evaluation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    run_dir: str = _option(str, "The run to score.")
+    which: str = _option(str, "Its weights: latest, best or a kept epoch.", default="latest")
+    agent: str = _option(
+        str,
+        "A rule to score instead, on the run's task if there is one.",
+        choices=RULE_AGENTS,
+        aliases={"random": "dummy", "greedy_good": "greedy"},
+    )
+    test_episode: int = _option(int, "Episodes.", low=1, default=20)
+    train_step: int = _option(int, "Steps an episode; by default, as in training.", low=1)
+    seed: int = _option(int, "Seed of the episodes, which no training run has seen.", default=0)
+    json: bool = _option(bool, "Print the result as JSON.")
+    gif: str = _option(str, "Also write an animation of an episode to this file.")
+    gif_steps: int = _option(int, "Steps in the animation.", low=1, high=2000, default=60)
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = flags.parse(argv, __doc__, Options, TaskConfig)
+    options = arguments.get(Options).with_defaults()
+    task, record, arrays = _subject(options, arguments.get(TaskConfig))
+    if options.gif:
+        require_extra("PIL", "plot")
+        if not Path(options.gif).absolute().parent.is_dir() or Path(options.gif).is_dir():
+            raise InputError(f"--GIF must be a file in a folder that exists, not {options.gif}.")
+
+    runtime.start()
+    import envs
+    from einet.training.trial import Trial
+
+    env = envs.make(**task.given())
+    trial = Trial(env, record, arrays, options.seed)
+    scores = trial.scores(options.test_episode)
+    score = Interval.of(scores)
+    if options.json:
+        low, high = (score.mean + side * score.margin if score.n > 1 else None for side in (-1, 1))
+        print(json.dumps({"score": score.mean, "low": low, "high": high, "episodes": scores}))
+    else:
+        sizes = f"N={task.n_equivariant} K={task.n_choose} U={task.n_invariant}"
+        print(f"{record.config.agent} on {task.environment} {sizes}")
+        print(f"score {score} a step (95% interval, {score.n} episodes)")
+    if options.gif:
+        from envs.pictures import animate
+
+        animate(env, trial.episode(options.gif_steps), Path(options.gif))
+        if not options.json:
+            log.info("Wrote %s.", options.gif)
+    return ExitStatus.DONE
+
+
+def rule_score(task: TaskConfig, train_step: int) -> float:
+    """The simple rule's score, from another process, which keeps TensorFlow out of this one."""
+    log.info("Playing the simple rule on %s.", task.environment)
+    arguments = ["--AGENT=greedy", "--JSON", f"--TRAIN_STEP={train_step}", *task.as_flags()]
+    command = [*process.command("evaluate"), *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if done.returncode:
+        raise EinetError("The simple rule could not be played; --noRULE leaves it out.")
+    return float(json.loads(done.stdout)["score"])
+
+
+def _subject(options: Options, given: TaskConfig) -> tuple[TaskConfig, Record, Arrays]:
+    """The task to play, and the settings and weights of who plays it."""
+    import envs
+
+    if not (options.run_dir or options.agent):
+        raise InputError("Give --RUN_DIR for a trained run, or --AGENT=greedy or dummy for a rule.")
+    folder = RunFolder(options.run_dir) if options.run_dir else None
+    if folder and given.environment in (None, stored_task(folder).environment):
+        given = given.over(stored_task(folder).given())
+    task = envs.resolve(given)
+    spec = envs.spec_of(task)
+    if folder is None or options.agent:
+        train_step = options.train_step or (folder and folder.record().config.train_step)
+        config = presets.resolve(Config(agent=options.agent, train_step=train_step), spec)  # type: ignore[arg-type]
+        return task, Record(task, spec, config, config.total_reload), {}
+    record = folder.record()
+    config = replace(record.config, train_step=options.train_step or record.config.train_step)
+    record = replace(record, config=config)
+    if not config.learns:
+        return task, record, {}
+    record.check_weights_fit(replace(record, spec=spec), f"--RUN_DIR={folder}")
+    return task, record, folder.policy(options.which)
+
+
+if __name__ == "__main__":
+    process.launch(main)

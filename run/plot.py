@@ -1,0 +1,86 @@
+"""einet plot [FOLDER ...] [flags]
+
+Draws the learning curves of the runs at or below each folder, by default results/runs, and ranks
+them. Runs are grouped by the flags that differ, with 95% intervals over seeds. Writes OUT.png,
+OUT.pdf, OUT.csv and OUT.md.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from einet.config.settings import Settings, setting
+from einet.errors import ExitStatus, InputError, log, require_extra
+from einet.reports import figures
+from einet.reports.groups import Group, group_runs, ranking
+from einet.storage.metrics import TEST_REWARD
+from run import flags, process
+from run.planning import Roots, find_runs
+
+_FORMATS = (".png", ".pdf", ".csv", ".md")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    out: str = setting(
+        str, "The files' common name; with a suffix, just that file.", "Plot", default="curves"
+    )
+    tag: str = setting(str, "The metric.", "Plot", default=TEST_REWARD)
+    rule: bool = setting(
+        bool,
+        "Draw the simple rule's score; unless a greedy run is among the runs, this plays it.",
+        "Plot",
+        default=True,
+    )
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = flags.parse(argv, __doc__, Options, Roots, takes_words=True)
+    options = arguments.get(Options).with_defaults()
+    out = Path(options.out).expanduser()
+    if not out.name or out.is_dir():
+        raise InputError(f"--OUT must be a name for files, not the folder {options.out!r}.")
+    paths = [out] if out.suffix in _FORMATS else [Path(f"{out}{suffix}") for suffix in _FORMATS]
+    groups = group_runs(find_runs(arguments), options.tag)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write(groups, paths, options.tag, options.rule and options.tag == TEST_REWARD)
+    print(ranking(groups, options.tag).text())
+    log.info("Wrote %s.", ", ".join(map(str, paths)))
+    return ExitStatus.DONE
+
+
+def write(groups: Sequence[Group], paths: Sequence[Path], tag: str, with_rules: bool) -> None:
+    """Writes each file in the format that its suffix names."""
+    if pictures := [path for path in paths if path.suffix in (".png", ".pdf")]:
+        require_extra("matplotlib", "plot")
+        figure = figures.curves([*groups, *(_missing_rules(groups) if with_rules else ())], tag)
+        for path in pictures:
+            undated = {"CreationDate": None} if path.suffix == ".pdf" else {}
+            figure.savefig(path, dpi=120, metadata=undated)
+    for path in paths:
+        if path.suffix in (".csv", ".md"):
+            table = ranking(groups, tag, plain=path.suffix == ".csv")
+            path.write_text(table.csv() if path.suffix == ".csv" else table.markdown(), "utf-8")
+
+
+def _missing_rules(groups: Sequence[Group]) -> list[Group]:
+    from run.evaluate import rule_score
+
+    covered = {
+        replace(g.record.task, sorted=0) for g in groups if g.record.config.agent == "greedy"
+    }
+    by_task = {replace(group.record.task, sorted=0): group for group in groups}
+    return [
+        group._replace(
+            record=replace(group.record, config=replace(group.record.config, agent="greedy")),
+            curves=[{0: rule_score(task, group.record.config.train_step)}],
+        )
+        for task, group in by_task.items()
+        if task.environment and task not in covered
+    ]
+
+
+if __name__ == "__main__":
+    process.launch(main)

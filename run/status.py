@@ -1,0 +1,54 @@
+"""einet status [FOLDER ...] [flags]
+
+Lists the runs at or below each folder, by default results/runs, as running, paused, finished or
+failed, with their progress and latest test reward.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from einet.config.settings import Settings, setting
+from einet.errors import ExitStatus, InputError, log
+from einet.jobs.chain import Chain
+from einet.jobs.status import Status, statuses
+from einet.reports.tables import Cell, Table
+from run import flags, process
+from run.planning import Roots, find_runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    cancel: bool = setting(bool, "Cancel the Slurm chains of these runs; each saves first.", "Runs")
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = flags.parse(argv, __doc__, Roots, Options, takes_words=True)
+    if not arguments.get(Options).cancel:
+        found = statuses(find_runs(arguments))
+        header = "state", "epochs", "progress", "test reward", "run", "note"
+        print(Table(header, list(map(_row, found))).text() if found else "No runs found.")
+        return ExitStatus.DONE
+    if not (arguments.words or arguments.get(Roots).run_dir):
+        raise InputError("--CANCEL needs the folder of a run, or one that holds several.")
+    chains = [Chain(folder) for folder in find_runs(arguments)]
+    n_jobs = sum(chain.cancel() for chain in chains if chain.was_submitted())
+    log.info("Cancelled %d jobs.", n_jobs)
+    return ExitStatus.DONE
+
+
+def _row(status: Status) -> list[Cell]:
+    step, total = status.steps
+    return [
+        status.state,
+        "{}/{}".format(*status.epochs),
+        f"{min(100 * step // max(total, 1), 100)}% ({step:,} steps)",
+        None if status.test_reward is None else f"{status.test_reward:.3f}",
+        str(status.folder),
+        status.note,
+    ]
+
+
+if __name__ == "__main__":
+    process.launch(main)

@@ -1,0 +1,55 @@
+"""einet submit [flags]
+
+Trains as a chain of Slurm jobs that carries itself through time limits and pre-emption to the
+end of the run. Takes the flags of `einet train` too. `einet status --CANCEL` stops a chain.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from einet.config.settings import Settings, setting
+from einet.errors import ExitStatus, InputError, log
+from einet.jobs import slurm
+from einet.jobs.chain import Chain
+from einet.jobs.slurm import Resources
+from einet.training.plan import Plan
+from run import flags, process
+from run.planning import TRAINING, Place, plan_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class DryRun(Settings):
+    dry_run: bool = setting(bool, "Print what would be run, and change nothing.", "Slurm")
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = flags.parse(argv, __doc__, Resources, DryRun, *TRAINING, Place)
+    plan = plan_from(arguments, arguments.get(Place).run_dir)
+    chain = Chain(plan.folder)
+    script = job_script(plan, arguments.get(Resources))
+    if arguments.get(DryRun).dry_run:
+        print(script, end="")
+        return ExitStatus.DONE
+    if plan.is_done():
+        log.info("%s is already done.", plan.folder)
+        return ExitStatus.DONE
+    if jobs := chain.jobs(slurm.queue()):
+        raise InputError(f"{plan.folder} already has a chain, with job {jobs[0].id}.")
+    plan.prepare()
+    log.info("Submitted job %s.", chain.submit(script))
+    log.info("Run folder:  %s", plan.folder)
+    log.info("Log:         %s", chain.log_path)
+    log.info("Progress:    einet status %s", shlex.quote(str(plan.folder)))
+    return ExitStatus.DONE
+
+
+def job_script(plan: Plan, resources: Resources) -> str:
+    command = [*process.command("_link"), *plan.launch.as_flags()]
+    return Chain(plan.folder).script(resources, command, plan.record.flags())
+
+
+if __name__ == "__main__":
+    process.launch(main)

@@ -1,0 +1,165 @@
+"""einet sweep [flags]
+
+Trains a grid or a random sample of settings, each with several seeds, and ranks them. Training
+flags apply to every run. Running the same sweep again resumes what is unfinished.
+
+  einet sweep --GRID=GAMMA=0.9,0.95 --GRID=NETWORK=SHARED,PROGRESSIVE --SEEDS=0,1,2
+  einet sweep --RANDOM='LEARNING_RATE=loguniform(1e-3,1e-2)' --TRIALS=8 --SLURM --GPUS=1
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from einet.config.config import Config, Launch
+from einet.config.settings import Settings, flag, setting
+from einet.config.task import TaskConfig
+from einet.errors import ExitStatus, InputError, log
+from einet.jobs import pool, search, slurm
+from einet.jobs.chain import Chain, ChainArray
+from einet.jobs.search import Search
+from einet.jobs.slurm import Resources
+from einet.jobs.status import statuses
+from einet.reports.groups import group_runs, ranking
+from einet.storage.record import RUNS, short_hash
+from einet.training.pause import Pause, Paused
+from einet.training.plan import Plan
+from run import flags, process
+from run.flags import Arguments
+from run.planning import TRAINING, plan_from
+from run.submit import DryRun, job_script
+
+_SWEEPABLE = TaskConfig.declared() | Config.declared()
+_SECONDS_A_POLL = 10
+
+_sweep = partial(setting, group="Sweep")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    sweep_file: str = _sweep(str, "A YAML file with flags, grid, random, trials and seeds.")
+    grid: tuple[str, ...] = _sweep(str, "NAME=a,b,c: try each value.", many=True, default=())
+    random: tuple[str, ...] = _sweep(
+        str, "NAME=a,b,c, NAME=uniform(a,b) or NAME=loguniform(a,b).", many=True, default=()
+    )
+    trials: int = _sweep(int, "Random draws for each point of the grid.", low=1)
+    seeds: str = _sweep(str, "The seeds of each setting; by default 0,1,2.")
+    sweep_dir: str = _sweep(str, "Where the runs go; by default under results/runs/sweeps.")
+    jobs: int = _sweep(int, "Local processes; by default one per GPU, or else per core.", low=1)
+    slurm: bool = _sweep(bool, "Run as a Slurm array of chains.")
+    wait: bool = _sweep(bool, "With --SLURM, wait for the chains to end.", default=True)
+
+
+def main(argv: Sequence[str]) -> int:
+    with Pause.on_signals() as pause:
+        arguments = flags.parse(argv, __doc__, Options, Resources, DryRun, *TRAINING)
+        options, resources = arguments.get(Options).with_defaults(), arguments.get(Resources)
+        if resources.given() and not options.slurm:
+            raise InputError(f"{flag(next(iter(resources.given())))} needs --SLURM.")
+        home, plans = _plan(arguments, options)
+        unfinished = [plan for plan in plans if not plan.is_done()]
+        log.info("%d runs in %s, %d of them unfinished.", len(plans), home, len(unfinished))
+        if arguments.get(DryRun).dry_run:
+            for plan in unfinished:
+                print(job_script(plan, resources) if options.slurm else plan.folder)
+            return ExitStatus.DONE
+        try:
+            if options.slurm:
+                _run_on_slurm(home, unfinished, resources, pause if options.wait else None)
+            else:
+                pause.after(arguments.get(Launch).max_minutes)
+                run_here(unfinished, options.jobs, pause)
+        except Paused as request:
+            log.info("Stopped by %s. The same command goes on from here.", request)
+            return ExitStatus.PAUSED
+        return _conclude(home, plans) if options.wait or not options.slurm else ExitStatus.DONE
+
+
+def run_here(plans: Sequence[Plan], n_jobs: int | None, pause: Pause) -> None:
+    """Trains runs that share their launch settings, on local processes."""
+    for plan in plans:
+        plan.prepare()
+    if plans:
+        command = [*process.command("train"), *plans[0].launch.as_flags()]
+        pool.run_all(command, [plan.folder for plan in plans], pool.slots(n_jobs), pause)
+
+
+def _plan(arguments: Arguments, options: Options) -> tuple[Path, list[Plan]]:
+    """Checks every run of the sweep before any starts."""
+    wanted = Search(
+        flags={**arguments.get(TaskConfig).given(), **arguments.get(Config).given()},
+        grid=search.assignments("--GRID", options.grid),
+        random=search.assignments("--RANDOM", options.random),
+        trials=options.trials,
+        seeds=options.seeds,
+    )
+    if options.sweep_file:
+        wanted = wanted.over(search.read(Path(options.sweep_file)))
+    points = wanted.points(_SWEEPABLE)
+    common = {name: _SWEEPABLE[name].parse(name, value) for name, value in wanted.flags.items()}
+    if wanted.seeds and "seed" in common:
+        raise InputError("Give either --SEED or --SEEDS, not both.")
+    listed = wanted.seeds or str(common.pop("seed", "0,1,2"))
+    seeds = search.choices("seeds", listed, _SWEEPABLE["seed"])
+    identity = {name: value for name, value in common.items() if _SWEEPABLE[name].fixed}
+    home = Path(options.sweep_dir or f"{RUNS}/sweeps/{short_hash(identity)}").expanduser()
+    launch = arguments.get(Launch).given()
+    return home, [
+        plan_from(
+            Arguments({**common, **point, **launch, "seed": seed}, []),
+            home / _folder_name(point) / f"seed_{seed}",
+        )
+        for seed in seeds  # outermost, so that an unfinished sweep already compares all settings
+        for point in points
+    ]
+
+
+def _folder_name(point: Mapping[str, Any]) -> str:
+    name = ",".join(f"{name.upper()}={value}" for name, value in sorted(point.items()))
+    safe = re.sub(r"[^\w=,.+-]", "_", name, flags=re.ASCII)[:150]
+    return (name or "defaults") if safe == name else f"{safe}_{short_hash(name)}"
+
+
+def _run_on_slurm(
+    home: Path, plans: Sequence[Plan], resources: Resources, pause: Pause | None
+) -> None:
+    """Submits the runs that have no chain yet and, given a `pause`, waits for all."""
+    queue = slurm.queue()
+    idle = [plan for plan in plans if not Chain(plan.folder).jobs(queue)]
+    if idle:
+        array = ChainArray([(Chain(p.folder), job_script(p, resources)) for p in idle], resources)
+        for plan in idle:
+            plan.prepare()
+        log.info("Submitted job array %s of %d chains.", array.submit(home), len(idle))
+    if pause is None or not plans:
+        return
+    log.info("Waiting for the chains; Ctrl-C leaves them running.")
+    chains = [Chain(plan.folder) for plan in plans]
+    while (queue := slurm.queue()) and any(chain.jobs(queue) for chain in chains):
+        for _ in range(_SECONDS_A_POLL):
+            pause.check()
+            time.sleep(1)
+
+
+def _conclude(home: Path, plans: Sequence[Plan]) -> int:
+    """Ranks the runs that are done, and names the others."""
+    if done := [plan.folder for plan in plans if plan.is_done()]:
+        groups = group_runs(done)
+        print(ranking(groups).text())
+        (home / "ranking.csv").write_text(ranking(groups, plain=True).csv(), "utf-8")
+    others = statuses([plan.folder for plan in plans if plan.folder not in done])
+    for status in others:
+        log.warning("%s is not ranked: %s. %s", status.folder, status.state, status.note)
+    if any(status.state == "failed" for status in others):
+        return ExitStatus.FAILED
+    return ExitStatus.PAUSED if others else ExitStatus.DONE
+
+
+if __name__ == "__main__":
+    process.launch(main)
