@@ -2,8 +2,9 @@
 
 Once a step, the *encoder* embeds each item with sums of pair networks over the context and,
 optionally, over the other items. Each pick then adds one term to every item's *relation* to the
-picks, and one to the sum of the picks. The *summary* of a phase comes from that sum, the pooled
-embeddings and the phase itself, and the *head* gives
+picks. The *summary* of a phase comes from the mean embedding, the phase itself, and two sums over
+the picks with their commands: of each alone, and of each with its relation to the others. The
+*head* gives
 
     Q(item, .) = V(summary) + MLP(embedding + relation + summary).
 
@@ -28,6 +29,7 @@ _CONTEXT_SCALE = 0.5
 _ITEMS_SCALE = 0.2
 _PAIR_GAIN = 3.0
 _OUTPUT_GAIN = 0.1
+_SHORT_SUM = 64  # up to this length XLA is quicker at a matrix product than at a running sum
 
 
 class _Pair(NamedTuple):
@@ -83,7 +85,9 @@ class _Memo(NamedTuple):
     pooled: tf.Tensor  # [B, hidden]
     left: tf.Tensor  # [B, N, pair]; the items' side of the pick pair network
     relation: tf.Tensor  # [B, N, pair]; summed over the picks so far
-    picked: tf.Tensor  # [B, hidden]; likewise
+    alone: tf.Tensor  # [B, hidden]; likewise
+    picks: tf.Tensor  # [B, K]; -1 for those still to come
+    gates: tf.Tensor  # [B, K, pair]
 
 
 class RelationalNetwork(Network):
@@ -114,11 +118,11 @@ class RelationalNetwork(Network):
             from_context=kernel(rng, pair, hidden, 0.7),
             from_items=kernel(rng, pair, hidden, 0.7) if self._item_pairs else (),
             pick_pair=_Pair.initial(rng, f, f + c, f, pair),
-            pick=Dense.initial(rng, hidden + pair + c, hidden),
+            pick=Dense.initial(rng, hidden + c, hidden + pair),
             phases=np.zeros((spec.n_picks, summary)),
         )
         phase = _Phase(
-            summary=Dense.initial(rng, 2 * hidden, summary),
+            summary=Dense.initial(rng, 2 * hidden + pair, summary),
             value=Dense.initial(rng, summary, 1, _OUTPUT_GAIN),
             from_summary=Dense.initial(rng, summary, hidden, 0.5),
             from_relation=kernel(rng, pair, hidden, 0.5),
@@ -143,12 +147,24 @@ class RelationalNetwork(Network):
         if not self._sees_free_items:
             pooled = tf.zeros_like(pooled)
         left = common.pick_pair.left(items)
-        return _Memo(items, embedding, pooled, left, tf.zeros_like(left), tf.zeros_like(pooled))
+        no_picks = tf.fill([tf.shape(items)[0], self.spec.n_picks], NO_PICK)
+        return _Memo(
+            items=items,
+            embedding=embedding,
+            pooled=pooled,
+            left=left,
+            relation=tf.zeros_like(left),
+            alone=tf.zeros_like(pooled),
+            picks=no_picks,
+            gates=tf.zeros_like(at_picks(left, no_picks)),
+        )
 
     def q_values(self, parameters: Parameters, memo: _Memo, phase: tf.Tensor) -> tf.Tensor:
         weights: _Phase = parameters.of_phase(phase)
+        in_company = tf.nn.relu(memo.gates + at_picks(memo.relation, memo.picks))
+        picked = tf.concat([memo.alone, masked_sum(in_company, memo.picks != NO_PICK)], -1)
         timing = tf.gather(parameters.common.phases, phase)
-        value, shift = self._summarize(weights, memo.pooled, memo.picked, timing)
+        value, shift = self._summarize(weights, memo.pooled, picked, timing)
         return value[:, None] + _advantage(weights, memo.embedding + shift[:, None], memo.relation)
 
     def add_pick(
@@ -160,41 +176,56 @@ class RelationalNetwork(Network):
         command: tf.Tensor,
     ) -> _Memo:
         common: _Common = parameters.common
-        made = tf.cast(pick != NO_PICK, tf.float32)[:, None]
+        made = (pick != NO_PICK)[:, None]
         command = tf.one_hot(command, self.spec.n_commands)
-        item, embedding, relation = (
-            at_picks(x, pick) for x in (memo.items, memo.embedding, memo.relation)
-        )
-        right = project(tf.concat([item, command], -1), common.pick_pair.right)
+        right = tf.concat([at_picks(memo.items, pick), command], -1)
+        right = project(right, common.pick_pair.right)
         to_pick = common.pick_pair.relate(memo.left, right[:, None])
+        others = made & (tf.range(tf.shape(memo.items)[1]) != pick[:, None])
+        alone, gate = self._describe(common, at_picks(memo.embedding, pick), command)
+        now = tf.range(self.spec.n_picks) == phase
         return memo._replace(
-            relation=memo.relation + made[:, None] * to_pick,
-            picked=memo.picked + made * _describe_pick(common, embedding, relation, command),
+            relation=memo.relation + tf.where(others[..., None], to_pick, 0.0),
+            alone=memo.alone + tf.where(made, alone, 0.0),
+            picks=tf.where(now, pick[:, None], memo.picks),
+            gates=tf.where(now[:, None], gate[:, None], memo.gates),
         )
 
     def chosen_q(
         self, parameters: Parameters, observation: Observation, action: Action
     ) -> tf.Tensor:
         common: _Common = parameters.common
-        memo = self.begin(parameters, observation)
-        made = action.picks != NO_PICK  # [B, K]
-        earlier = np.tri(self.spec.n_picks, k=-1, dtype=np.float32)  # [phase, pick]
-        commands = tf.one_hot(action.commands, self.spec.n_commands)
+        memo, k = self.begin(parameters, observation), self.spec.n_picks
         items, embedding = (at_picks(x, action.picks) for x in (memo.items, memo.embedding))
-        relation = common.pick_pair.total(
-            items, tf.concat([items, commands], -1), made[:, None] & (earlier > 0)
-        )
-        # From here on phases come first, [K, B, .], to meet their parameter sets.
-        embedding, relation, commands, made = (
+        commands = tf.one_hot(action.commands, self.spec.n_commands)
+        # From here on picks and phases come first, [K, B, .], to meet their parameter sets.
+        items, embedding, commands, made = (
             tf.transpose(x, [1, 0, 2])
-            for x in (embedding, relation, commands, tf.cast(made, tf.float32)[..., None])
+            for x in (items, embedding, commands, (action.picks != NO_PICK)[..., None])
         )
-        described = made * _describe_pick(common, embedding, relation, commands)
-        picked = tf.einsum("kj,jbh->kbh", earlier, described)
-        pooled = tf.tile(memo.pooled[None], [self.spec.n_picks, 1, 1])
+        right = project(tf.concat([items, commands], -1), common.pick_pair.right)
+        pairs = common.pick_pair.relate(common.pick_pair.left(items)[None], right[:, None])
+        pairs = tf.where(made[:, None] & ~np.eye(k, dtype=bool)[..., None, None], pairs, 0.0)
+        relations = _sum_of_earlier(pairs)  # [phase, pick, B, pair]
+        relation = tf.gather_nd(relations, [[phase, phase] for phase in range(k)])
+
+        alone, gates = self._describe(common, embedding, commands)
+        earlier = np.tri(k, k=-1, dtype=bool)[..., None, None] & made
+        in_company = tf.reduce_sum(tf.where(earlier, tf.nn.relu(gates + relations), 0.0), 1)
+        picked = tf.concat([_sum_of_earlier(tf.where(made, alone, 0.0)), in_company], -1)
+        pooled = tf.tile(memo.pooled[None], [k, 1, 1])
         value, shift = self._summarize(parameters.phase, pooled, picked, common.phases[:, None])
         q = value + _advantage(parameters.phase, embedding + shift, relation)
         return tf.transpose(tf.reduce_sum(q * commands, -1))
+
+    def _describe(
+        self, common: _Common, embedding: tf.Tensor, command: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A pick on its own, and what is added to its relation to the other picks."""
+        pair, hidden, _ = self._widths
+        both = common.pick(tf.concat([embedding, command], -1))
+        alone, gate = tf.split(both, [hidden, pair], axis=-1)
+        return tf.nn.relu(alone), gate
 
     def _summarize(
         self, weights: _Phase, pooled: tf.Tensor, picked: tf.Tensor, timing: tf.Tensor
@@ -205,10 +236,13 @@ class RelationalNetwork(Network):
         return weights.value(summary), weights.from_summary(summary)
 
 
-def _describe_pick(
-    common: _Common, embedding: tf.Tensor, relation: tf.Tensor, command: tf.Tensor
-) -> tf.Tensor:
-    return tf.nn.relu(common.pick(tf.concat([embedding, relation, command], -1)))
+def _sum_of_earlier(terms: tf.Tensor) -> tf.Tensor:
+    """An exclusive running sum over the first axis."""
+    k = terms.shape[0]
+    if k > _SHORT_SUM:
+        return tf.cumsum(terms, exclusive=True)
+    earlier = np.tri(k, k=-1, dtype=np.float32)
+    return tf.reshape(tf.matmul(earlier, tf.reshape(terms, [k, -1])), tf.shape(terms))
 
 
 def _advantage(weights: _Phase, item: tf.Tensor, relation: tf.Tensor) -> tf.Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
@@ -38,7 +39,6 @@ class Engine:
         # TensorFlow names a traced function by a count of all that it has made so far, and the
         # name is part of the compilation cache's key. So trace before a resumed run differs.
         self._loop = Loop(env, self._player, config)
-        self._evaluator = Evaluator(env, self._player, config, config.test_episode)
         self._iterations_a_call = 1
         self._state = self._loop.first
         if checkpoint:
@@ -55,8 +55,10 @@ class Engine:
     def compile_loop(self) -> None:
         self._loop.advance(self._loop.first, 0, 0)
 
-    def compile_evaluation(self) -> None:
-        self._evaluator.compile()
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """Traced on first use, so that a resumed run takes its first step sooner."""
+        return Evaluator(self._env, self._player, self._config, self._config.test_episode)
 
     def begin_epoch(self, epoch: int) -> None:
         """Splits the parameter sets as the schedule says."""
@@ -97,7 +99,7 @@ class Engine:
     def evaluate(self, between: Callable[[], None]) -> dict[str, float]:
         """The `test/` metrics of the averaged weights, on fresh episodes."""
         seed = Seed(self._config.seed).fold(Stream.TEST).fold(self._state.step)
-        evaluation = self._evaluator.run(self._state.knowledge.average, seed, between)
+        evaluation = self.evaluator.run(self._state.knowledge.average, seed, between)
         score = float(evaluation.scores_per_step.mean())
         metrics = {"reward": score, **self._details(evaluation.tally)}
         if extra_metrics := getattr(self._env, "test_metrics", None):

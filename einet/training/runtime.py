@@ -34,6 +34,7 @@ def start(gpu_share: float | None = None) -> None:
         gc.freeze()
         gc.enable()
 
+    tf.debugging.disable_traceback_filtering()  # it slows tracing
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         os.environ.setdefault("XLA_FLAGS", _CPU_COMPILER_FLAGS)

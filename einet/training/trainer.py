@@ -59,10 +59,9 @@ class Trainer:
     def run(self, target_epochs: int) -> None:
         """Trains until so many epochs are done, or saves and raises `Paused`."""
         try:
-            loop_ready = in_background(lambda: runtime.compiled(self._engine.compile_loop))
             if self.progress.step == 0:  # a test comes first, so compile both side by side
                 self._prepare_evaluation()
-            self._pause.wait_for(loop_ready)
+            self._pause.wait_for(in_background(lambda: runtime.compiled(self._engine.compile_loop)))
             while self.progress.epochs_done < target_epochs:
                 self._run_epoch(self.progress.epochs_done)
         except Paused:
@@ -126,8 +125,9 @@ class Trainer:
 
     def _prepare_evaluation(self) -> Future[None]:
         if self._evaluation_ready is None:
-            compile_evaluation = self._engine.compile_evaluation
-            self._evaluation_ready = in_background(lambda: runtime.compiled(compile_evaluation))
+            # Training waits for the trace, which must be repeatable to meet the cache.
+            evaluator = self._pause.wait_for(in_background(lambda: self._engine.evaluator))
+            self._evaluation_ready = in_background(lambda: runtime.compiled(evaluator.compile))
         return self._evaluation_ready
 
     def _save(self) -> None:

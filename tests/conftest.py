@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+import einet  # noqa: F401  (quiets TensorFlow before anything imports it)
+from run import process
+from run.__main__ import main
+
+pytest.register_assert_rewrite("tests.helpers")
+
+# Compiling is most of the suite's time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One cache for the commands that the tests start, away from the user's own."""
+    os.environ["EINET_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs `einet ...` in this process and in `tmp_path`; returns the status and both outputs."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = process.guarded(main, list(map(str, arguments)))
+        return (status, *capsys.readouterr())
+
+    return run
