@@ -14,6 +14,8 @@ from einet.learning.players import build_player
 from einet.networks import sharing
 from tests.tasks import Patience, Sides
 
+pytestmark = pytest.mark.xdist_group("learning")
+
 SMALL = {
     "num_envs": 16,
     "rollout_steps": 4,

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+KILLS ?= 5
+BIN := .venv/bin
+
+.PHONY: install train test test-crash test-slurm test-install lint
+
+install: .venv/.installed
+
+.venv/.installed: setup.py constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "einet needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+train: install
+	$(BIN)/python -m run.train $(FLAGS)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+test-crash: install
+	KILLS=$(KILLS) $(BIN)/python -m pytest -m crash -rP
+
+test-slurm: install
+	bash tests/system/with_slurm.sh $(BIN)/python -m pytest -m slurm
+
+test-install: install
+	$(BIN)/python -m pytest -m install
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,100 @@
+import functools
+
+import numpy as np
+import pytest
+
+import envs
+from einet import Config, InputError, Policy, load_policy
+from einet.config.presets import resolve
+from einet.config.task import TaskConfig
+from einet.networks.build import build_network
+from einet.storage.record import Record
+
+SPEC = envs.spec_of(TaskConfig(n_choose=3))
+KINDS = [{}, {"layer": "mean"}, {"agent": "idqn"}, {"network": "VANILLA"}]
+
+
+@functools.cache
+def untrained(**settings):
+    config = resolve(Config(**settings), SPEC)
+    network = build_network(config, SPEC)
+    arrays = network.layout.to_arrays(network.initial_weights(0))
+    return Policy(Record(TaskConfig(), SPEC, config, 10), {**arrays, "mean_reward": np.float32(1)})
+
+
+def scene(*shape):
+    return np.random.default_rng(0).uniform(-1, 1, (*shape, 2))
+
+
+@pytest.mark.parametrize("settings", KINDS, ids=str)
+def test_act_follows_q_values_alone_and_in_a_batch(settings):
+    policy, items, context = untrained(**settings), scene(5, 10), -scene(5, 4)
+    picks, commands = policy.act(items, context)
+    assert picks.shape == commands.shape == (5, 3)
+    np.testing.assert_array_equal(policy.act(items[2], context[2]), (picks[2], commands[2]))
+    for k in range(3):
+        q = policy.q_values(items, context, picks=picks[:, :k], commands=commands[:, :k])
+        np.testing.assert_array_equal(q.reshape(5, -1).argmax(1), 5 * picks[:, k] + commands[:, k])
+        assert np.isinf(q).sum() == 5 * k * 5
+
+
+@pytest.mark.parametrize("settings", [*KINDS[:3], {"agent": "rsq"}], ids=str)
+@pytest.mark.parametrize(("n", "u"), [(3, 0), (200, 9)])
+def test_any_number_of_items_and_context(settings, n, u):
+    picks, _ = untrained(**settings).act(scene(n), scene(u))
+    assert len(set(picks) & set(range(n))) == 3
+
+
+def test_masks():
+    policy, items, context = untrained(), scene(6), scene(4)
+    padded = np.concatenate([items, [[np.nan, np.inf]]])
+    q = policy.q_values(
+        padded, padded[[0, 1, 2, 3, 6]], [1] * 6 + [0], context_mask=[1, 1, 1, 1, 0]
+    )
+    np.testing.assert_allclose(q[:6], policy.q_values(items, context), 1e-6)
+    assert (q[6] == -np.inf).all()
+    allowed = np.zeros((6, 5), bool)
+    allowed[4, 2] = True
+    assert np.array(policy.act(items, context, allowed=allowed)).tolist() == [
+        [4, -1, -1],
+        [2, 0, 0],
+    ]
+
+
+def test_q_has_the_centred_reward_added_back():
+    assert untrained().q_values(scene(6), scene(4)).mean() == pytest.approx(1 / (1 - 0.9), abs=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"items": np.zeros((6, 3))}, r"items must be \[N, 2\]"),
+        ({"items": [[0, 0], [0]]}, "items must be an array"),
+        ({"items": np.full((6, 2), np.nan)}, "items holds NaN"),
+        ({"context": np.zeros((2, 4, 2))}, r"context must be \[4, 2\]"),
+        ({"mask": [True]}, r"mask must be \[6\]"),
+        ({"picks": [0]}, "picks and commands must both"),
+        ({"picks": [0, 1, 2], "commands": [0, 0, 0]}, "k below 3"),
+        ({"picks": [1, 1], "commands": [0, 0]}, "distinct items from 0 to 5"),
+        ({"picks": [6], "commands": [0]}, "distinct items from 0 to 5"),
+        ({"picks": [1], "commands": [5]}, "commands must be from 0 to 4"),
+    ],
+)
+def test_bad_input_is_explained(arguments, message):
+    with pytest.raises(InputError, match=message):
+        untrained().q_values(**{"items": scene(6), "context": scene(4), **arguments})
+
+
+def test_vanilla_is_tied_to_its_n():
+    with pytest.raises(InputError, match="needs N=10"):
+        untrained(network="VANILLA").act(scene(11), scene(4))
+
+
+def test_forgotten_context_is_pointed_out():
+    with pytest.warns(UserWarning, match="trained with context"):
+        untrained().act(scene(6))
+
+
+def test_a_folder_that_is_no_run(tmp_path):
+    with pytest.raises(InputError, match="not a run folder"):
+        load_policy(tmp_path)

@@ -1,0 +1,223 @@
+"""Submitting, status and sweeps, with a stand-in for Slurm's queue."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from einet import EinetError
+from einet.jobs import slurm
+from einet.jobs.chain import Chain
+from einet.jobs.slurm import Job, Resources
+from einet.storage.lock import locked
+from tests.helpers import fake_run
+
+AWKWARD = """it's "$HOME" `touch pwned` $(touch pwned); #é\\"""
+
+
+class Queue:
+    def __init__(self):
+        self.jobs, self.submitted = [], []
+
+    def submit(self, script, log, *options):
+        name = script.read_text().partition("--job-name=")[2].split()[0]
+        self.submitted.append(options)
+        self.jobs.append(Job(str(len(self.submitted)), "PENDING", "N/A", name))
+        return self.jobs[-1].id
+
+    def cancel(self, jobs):
+        self.jobs = [job for job in self.jobs if job not in jobs]
+
+    def run_next(self, chain, train):
+        """Runs the oldest job as a link."""
+        job = self.jobs[0] = self.jobs[0]._replace(state="RUNNING")
+        os.environ["SLURM_JOB_ID"] = job.id
+        try:
+            return chain.run_link(train)
+        finally:
+            self.cancel([job])
+
+
+@pytest.fixture
+def queue(monkeypatch):
+    fake = Queue()
+    monkeypatch.setenv("SLURM_JOB_ID", "0")
+    monkeypatch.setattr(slurm, "submit", fake.submit)
+    monkeypatch.setattr(slurm, "cancel", fake.cancel)
+    monkeypatch.setattr(slurm, "queue", lambda: list(fake.jobs))
+    return fake
+
+
+@pytest.fixture
+def chain(cli, queue):
+    folder = fake_run("run", [0.5])
+    assert cli("submit", "--RUN_DIR=run")[0] == 0
+    return Chain(folder)
+
+
+def test_a_dry_run_prints_the_script_and_writes_nothing(cli, tmp_path):
+    flags = "--PARTITION=gpu --GPUS=2 --TIME=1-12 --MEMORY=8G --SBATCH=--qos=long --GAMMA=0.5"
+    status, script, _ = cli("submit", "--DRY_RUN", *flags.split(), f"--ACCOUNT={AWKWARD}")
+    assert status == 0
+    directives = [
+        shlex.split(line)[1] for line in script.splitlines() if line.startswith("#SBATCH")
+    ]
+    expected = "--partition=gpu --gres=gpu:2 --time=1-12 --mem=8G --qos=long --signal=B:USR1@120"
+    assert {*expected.split(), f"--account={AWKWARD}"} < set(directives)
+    assert "--GAMMA=0.5" in script
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_user_text_stays_text_when_the_script_runs(tmp_path, monkeypatch):
+    (tmp_path / AWKWARD).mkdir()
+    monkeypatch.chdir(tmp_path / AWKWARD)
+    chain = Chain(fake_run(f"{AWKWARD}\nnext line"))
+    resources = Resources(account=AWKWARD, setup=["A='x  y'", 'echo "$A"'])
+    script = chain.script(resources, ["printf", "%s"], [f"--WARM_START={AWKWARD}\ntouch pwned"])
+    output = subprocess.check_output(["bash"], input=script, text=True)
+    assert output == f"x  y\n--RUN_DIR={chain.folder}"
+    assert list(tmp_path.rglob("pwned")) == []
+
+
+@pytest.mark.parametrize(
+    "argument", ["--TIME=soon", "--TIME=0", "--MEMORY=lots", "--PARTITION=a\nrm x", "--SBATCH=qos"]
+)
+def test_bad_resources(cli, tmp_path, argument):
+    status, _, error = cli("submit", argument)
+    assert status == 2
+    assert argument.partition("=")[0] in error
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_without_slurm(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    status, _, error = cli("submit")
+    assert (status, list(tmp_path.iterdir())) == (1, [])
+    assert "Slurm cluster" in error
+
+
+def test_a_second_chain_is_refused(cli, chain):
+    status, _, error = cli("submit", "--RUN_DIR=run")
+    assert status == 2
+    assert "already has a chain" in error
+
+
+@pytest.mark.parametrize(("status", "n_left"), [(75, 1), (0, 0), (1, 0)])
+def test_only_a_paused_link_leaves_its_successor(chain, queue, status, n_left):
+    def train():
+        assert queue.submitted[-1] == ("--dependency=afterany:1",)
+        return status
+
+    assert queue.run_next(chain, train) == status
+    assert len(queue.jobs) == n_left
+
+
+def test_a_crash_in_python_ends_the_chain(chain, queue):
+    with pytest.raises(ZeroDivisionError):
+        queue.run_next(chain, lambda: 1 // 0)
+    assert queue.jobs == []
+
+
+def test_a_chain_that_gets_nowhere_stops(cli, chain, queue):
+    for _ in range(4):
+        queue.run_next(chain, lambda: 75)
+    with pytest.raises(EinetError, match="4 jobs in a row"):
+        queue.run_next(chain, lambda: 75)
+    assert queue.jobs == []
+    assert "failed" in cli("status", "run")[1]
+
+
+def test_cancelling_also_stops_a_successor_that_came_too_late(cli, chain, queue):
+    first = queue.jobs[0]
+    assert "Cancelled 1" in cli("status", "run", "--CANCEL")[1]
+    assert "paused" in cli("status", "run")[1]
+    queue.jobs.append(first)
+    assert queue.run_next(chain, lambda: pytest.fail("it trained")) == 0
+    assert queue.jobs == []
+
+
+def test_a_chain_that_vanished_shows_as_failed_but_not_in_a_copy(cli, chain, queue):
+    queue.jobs.clear()
+    assert "broke off" in cli("status", "run")[1]
+    Path("run").rename("moved")
+    assert "paused" in cli("status", "moved")[1]
+
+
+def test_status_lists_each_state(cli):
+    fake_run("runs/a", [0.1, 1.25], epochs_done=10)
+    fake_run("runs/b\x1b[2J", [0.1, 0.5], epochs_done=1, train_step=10, train_episode=10)
+    fake_run("runs/c").note_failure("The loss became NaN.")
+    Path("runs/config.json").write_text("{}")  # someone else's
+    with locked(fake_run("runs/d").path):
+        _, output, _ = cli("status", "runs")
+    rows = [line.split() for line in output.splitlines()[1:]]
+    assert [row[0] for row in rows] == ["finished", "paused", "failed", "running"]
+    assert rows[1][1:] == ["1/10", "10%", "(100", "steps)", "0.500", r"runs/b\x1b[2J"]
+    assert rows[2][-1] == "NaN."
+
+
+SWEEP_FILE = """\
+flags: {N_CHOOSE: 4, ITEM_PAIRS: no, GAMMA: 0.5}
+grid:
+  NETWORK: [shared, PROGRESSIVE, SHAREEINET]
+random:
+  LEARNING_RATE: loguniform(1e-4, 1e-2)
+trials: 3
+seeds: [0, 7]
+"""
+
+
+def planned(cli, *arguments):
+    status, output, error = cli("sweep", "--DRY_RUN", "--SWEEP_DIR=s", *arguments)
+    assert status == 0, error
+    return output.splitlines()[1:]
+
+
+def test_a_file_and_the_command_line_give_the_same_sweep(cli):
+    Path("s.yaml").write_text(SWEEP_FILE, "utf-8-sig", newline="\r\n")
+    runs = planned(cli, "--SWEEP_FILE=s.yaml")
+    flags = "--GRID=NETWORK=shared,progressive --RANDOM=LEARNING_RATE=loguniform(1e-4,1e-2)"
+    assert planned(cli, *flags.split(), "--TRIALS=3", "--SEEDS=0,7") == runs
+    assert len(set(runs)) == 2 * 3 * 2
+    assert all(1e-4 <= float(run.split("=")[1].split(",")[0]) <= 1e-2 for run in runs)
+    assert set(runs) < set(planned(cli, "--SWEEP_FILE=s.yaml", "--TRIALS=5"))
+    assert len(planned(cli, "--SWEEP_FILE=s.yaml", "--NETWORK=VANILLA")) == 3 * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("grid: {GAMA: [1]}", "no training flag --GAMA"),
+        ("grid: {GAMMA: [0.5, 2]}", "--GAMMA must be"),
+        ("grid: {N_CHOOSE: [2, 99]}", "--N_CHOOSE must be"),
+        ("grid: {GAMMA: []}", "at least one value"),
+        ("grid: {GAMMA: [0.5], gamma: [0.6]}", "twice"),
+        ("grid:\n  GAMMA: [[1]]", "Line 2"),
+        ("flags: {GAMMA: 0.5}\ngrid: {GAMMA: [0.6]}", "only one"),
+        ("random: {GAMMA: 'uniform(0.9, 0.1)'}\ntrials: 2", "rising"),
+        ("random: {GAMMA: 'uniform(0.1, 0.9)'}", "--TRIALS"),
+        ("gird: {}", "not gird"),
+        ("grid: [", "not valid YAML"),
+        ("", "name: value"),
+    ],
+)
+def test_a_bad_sweep_starts_nothing(cli, tmp_path, text, phrase):
+    Path("s.yaml").write_text(text)
+    status, _, error = cli("sweep", "--SWEEP_FILE=s.yaml")
+    assert status == 2
+    assert phrase in error
+    assert [path.name for path in tmp_path.iterdir()] == ["s.yaml"]
+
+
+def test_a_finished_sweep_is_ranked_with_intervals(cli):
+    for gamma, finals in ((0.5, (1, 2, 3)), (0.8, (4, 4, 4))):
+        for seed, final in enumerate(finals):
+            fake_run(f"s/GAMMA={gamma}/seed_{seed}", [9, final], 10, gamma=gamma, seed=seed)
+    status, output, _ = cli("sweep", "--SWEEP_DIR=s", "--GRID=GAMMA=0.5,0.8")
+    assert status == 0
+    assert [" ".join(line.split()) for line in output.splitlines()[-2:]] == [
+        "1 0.8 3 100 4.000 ± 0.000",
+        "2 0.5 3 100 2.000 ± 2.484",  # t(0.975, 2) = 4.303, over the root of 3
+    ]

@@ -1,0 +1,108 @@
+"""Chains under a real Slurm, which `make test-slurm` starts for them."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from einet.jobs import slurm
+from einet.jobs.chain import Chain
+from einet.storage.run_folder import RunFolder
+from tests.boards import assert_boards_show_the_history
+from tests.helpers import SMALL_RUN, assert_same_run, call, wait_until
+
+pytestmark = pytest.mark.slurm
+
+FLAGS = [*SMALL_RUN, "--TRAIN_EPISODE=2000", "--TOTAL_RELOAD=4"]
+QUICK = ["--AGENT=dummy", "--TRAIN_EPISODE=5", "--TOTAL_RELOAD=2", "--ENVIRONMENT=predator_prey"]
+
+
+@pytest.fixture(autouse=True)
+def _only_our_own_slurm(tmp_path, monkeypatch):
+    assert os.environ.get("EINET_TEST_SLURM"), "run these through `make test-slurm`"
+    monkeypatch.chdir(tmp_path)
+    yield
+    slurm.cancel(slurm.queue())
+
+
+def scontrol(*arguments):
+    return subprocess.check_output(["scontrol", *arguments], text=True)
+
+
+def running():
+    return [job.id for job in slurm.queue() if job.state == "RUNNING"]
+
+
+def drained():
+    wait_until(lambda: not slurm.queue(), seconds=600)
+
+
+def test_a_chain_outlives_a_requeue_and_a_time_limit(tmp_path):
+    call("train", *FLAGS, "--RUN_DIR=unbroken")
+    chain = Chain(RunFolder("""it's 100%j "é" $HOME"""))
+    job = ["--PARTITION=gpu", "--GPUS=1", "--TIME=10", "--SETUP=echo $$ >pid", "--ACCOUNT=a'b\" $c"]
+    call("submit", *FLAGS, *job, f"--RUN_DIR={chain.folder}")
+
+    def log():
+        return chain.log_path.read_text() if chain.log_path.exists() else ""
+
+    def wait_for_training(n_launches):
+        wait_until(
+            lambda: "steps/s" in "".join(log().split(str(chain.folder) + " at")[n_launches - 1 :])
+        )
+
+    wait_for_training(1)
+    (first,) = running()
+    assert "running" in call("status", chain.folder).stdout
+    assert "Account=a'b\" $c" in scontrol("show", "job", first)
+    scontrol("requeue", first)
+    wait_until(lambda: all(job.waiting for job in slurm.queue()))
+    progress = chain.folder.checkpoints.progress()
+    assert "Paused by SIGTERM" in log()
+    assert 0 < progress.step - progress.epochs_done * 40_000 < 40_000  # in the middle of an epoch
+    scontrol("update", f"JobId={first}", "StartTime=now")
+
+    # The job hangs, so it answers no warning, and Slurm has to enforce its limit. The hang is
+    # what keeps the run from finishing first, however fast this machine is.
+    wait_for_training(2)
+    assert len(slurm.queue()) == 2  # the requeued link queued no second successor
+    os.kill(int(Path("pid").read_text()), signal.SIGSTOP)
+    scontrol("update", f"JobId={first}", "TimeLimit=1")
+    wait_until(lambda: "JobState=TIMEOUT" in scontrol("show", "job", first))
+
+    drained()
+    assert "DUE TO TIME LIMIT" in log()
+    assert "finished" in call("status", chain.folder).stdout
+    assert_same_run(chain.folder.path, "unbroken")
+    assert_boards_show_the_history(chain.folder.path, tmp_path)
+
+
+def test_the_warning_signal_pauses_a_link_and_cancel_ends_the_chain():
+    call("submit", *QUICK, "--TRAIN_EPISODE=1e7", "--TIME=1", "--RUN_DIR=run")
+    chain = Chain(RunFolder("run"))
+    wait_until(lambda: chain.log_path.exists() and chain.log_path.read_text().count("Queued") == 2)
+    assert "Paused by SIGUSR1" in chain.log_path.read_text()
+    assert "Cancelled 2" in call("status", "run", "--CANCEL").stdout
+    drained()
+    assert "paused" in call("status", "run").stdout
+
+
+@pytest.mark.parametrize(
+    ("flag", "note"), [("--SETUP=false", "broke off"), ("--REWARD_DOUBLE=1e39", "infinite reward")]
+)
+def test_a_real_failure_leaves_no_job_waiting(flag, note):
+    call("submit", *QUICK, flag, "--RUN_DIR=run")
+    drained()
+    output = call("status", "run").stdout
+    assert "failed" in output
+    assert note in output
+    assert Path("run/slurm/log.txt").read_text().count("Queued") <= 1
+
+
+def test_a_sweep_as_an_array_of_chains():
+    output = call("sweep", *QUICK, "--SLURM", "--SEEDS=0,1", "--SWEEP_DIR=a sweep").stdout
+    assert "array" in output
+    assert "±" in output.splitlines()[-1]
+    assert slurm.queue() == []
