@@ -68,6 +68,7 @@ class Circles(Task):
         n, c = self.spec.n_items, self.spec.n_commands
         scene = Scene(observation.items, observation.context)
         items, context = self._grow(scene, Scene(*[tf.fill([1, 1, 7], 0.5)] * 2))
+        items += _RADIUS * self.config.noise / 2  # a margin against bursts and overlaps
         # Every (circle, command) as it would be scored: [B, N * C, 3].
         options = self._command(tf.repeat(items, c, axis=1), tf.tile(tf.range(c), [n])[None])
         radius, owner = options[..., 2], tf.range(n * c) // c

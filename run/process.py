@@ -37,6 +37,8 @@ def guarded(main: Main, argv: Sequence[str]) -> int:
     except InputError as error:
         log.error("%s", error)
         return ExitStatus.BAD_INPUT
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return ExitStatus.FAILED
     except (EinetError, OSError) as error:
         log.error("%s", error)
         return ExitStatus.FAILED

@@ -2,14 +2,14 @@ import os
 
 import pytest
 
-import einet  # noqa: F401  (quiets TensorFlow before anything imports it)
+from einet.training import runtime
 from run import process
 from run.__main__ import main
 
 pytest.register_assert_rewrite("tests.helpers")
 
-# Compiling is most of the suite's time.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# As the commands do; compiling is most of the suite's time.
+os.environ.setdefault("XLA_FLAGS", runtime.CPU_COMPILER_FLAGS)
 
 
 @pytest.fixture(scope="session", autouse=True)

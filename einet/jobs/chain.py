@@ -12,6 +12,7 @@ import contextlib
 import os
 import shlex
 import textwrap
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -25,6 +26,7 @@ from einet.storage.record import short_hash
 from einet.storage.run_folder import RunFolder
 
 _MOST_STALLS = 4
+_RETRY_AFTER = (0, 5, 20)  # seconds
 
 
 @dataclass(frozen=True)
@@ -100,17 +102,13 @@ class Chain:
     def run_link(self, train: Callable[[], int]) -> int:
         """Does one job's work around `train`, which returns an exit status."""
         state = self._state()
-        if state is None or "SLURM_JOB_ID" not in os.environ:
+        if state is None or slurm.own_job_id() is None:
             raise InputError(f"{self.folder} has no chain here; start one with `einet submit`.")
         if self._ended_path.exists():
             return ExitStatus.DONE
         status: int = ExitStatus.FAILED
         try:
-            if not self._successors():  # a requeued link has one already
-                after = f"--dependency=afterany:{os.environ['SLURM_JOB_ID']}"
-                log.info(
-                    "Queued job %s to go on.", slurm.submit(self.script_path, self.log_path, after)
-                )
+            self._queue_successor()
             self._count_stalls(state)
             status = train()
         except EinetError as error:
@@ -120,8 +118,22 @@ class Chain:
             if status != ExitStatus.PAUSED:
                 with contextlib.suppress(OSError):  # the failure may be a full disk
                     self._ended_path.touch()
-                slurm.cancel(self._successors())
+                with contextlib.suppress(slurm.SlurmError):  # it would only start and stop
+                    slurm.cancel(self._successors())
         return status
+
+    def _queue_successor(self) -> None:
+        """Tries again while the controller is busy; failing that, this link still does its part."""
+        for seconds in _RETRY_AFTER:
+            time.sleep(seconds)
+            try:
+                if not self._successors():  # a requeued link has one already
+                    after = f"--dependency=afterany:{slurm.own_job_id()}"
+                    job = slurm.submit(self.script_path, self.log_path, after)
+                    log.info("Queued job %s to go on.", job)
+                return
+            except slurm.SlurmError as error:
+                log.warning("Could not queue the next job: %s", error)
 
     def _successors(self) -> list[Job]:
         return [job for job in slurm.queue() if job.name == self.name and job.waiting]

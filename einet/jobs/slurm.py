@@ -88,6 +88,13 @@ def submit(script: Path, log: Path, *options: str) -> str:
     return reply.strip().partition(";")[0]
 
 
+def own_job_id() -> str | None:
+    """The job that this process is in. A bare id could stand for the whole of its array."""
+    if "SLURM_ARRAY_TASK_ID" in os.environ:
+        return "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
+    return os.environ.get("SLURM_JOB_ID")
+
+
 def queue() -> list[Job]:
     """This user's jobs that wait or run."""
     options = "--noheader", "--array", "--all", f"--user={os.getuid()}", "--format=%i|%T|%K|%j"

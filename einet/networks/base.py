@@ -133,7 +133,7 @@ class OnePass(Network):
     def q_values(self, parameters: Parameters, memo: tf.Tensor, phase: tf.Tensor) -> tf.Tensor:
         return memo
 
-    def add_pick(self, parameters: Parameters, memo: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:  # type: ignore[override]
+    def add_pick(self, parameters: Parameters, memo: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
         return memo
 
     def chosen_q(

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from einet.errors import InputError, log
 
-_NAME = ".lock"
+NAME = ".lock"
 _ATTEMPTS = 10  # `is_locked` holds the lock for an instant, which must not turn a trainer away
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder / _NAME, os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = os.open(folder / NAME, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         for _ in range(_ATTEMPTS):
             if _try_lock(descriptor, fcntl.LOCK_EX):
@@ -33,7 +33,7 @@ def locked(folder: Path) -> Iterator[None]:
 def is_locked(folder: Path) -> bool:
     """Changes nothing, so it works on other people's runs."""
     try:
-        with (folder / _NAME).open("rb") as file:
+        with (folder / NAME).open("rb") as file:
             return not _try_lock(file.fileno(), fcntl.LOCK_SH)
     except (FileNotFoundError, PermissionError):
         return False

@@ -1,4 +1,4 @@
-"""The layout of a run folder. It holds no absolute path, so it can be moved or copied."""
+"""The layout of a run folder. Nothing in it depends on where it is."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from einet.errors import InputError
-from einet.storage import checkpoints, files, metrics
+from einet.storage import checkpoints, files, lock, metrics
 from einet.storage.checkpoints import Checkpoint, Checkpoints
 from einet.storage.files import Arrays
 from einet.storage.record import Record
@@ -35,7 +35,7 @@ class RunFolder:
         if not Path(root).expanduser().is_dir():
             raise InputError(f"There is no folder {root}.")
         found = (cls(path.parent) for path in sorted(Path(root).expanduser().rglob(_CONFIG)))
-        return [folder for folder in found if b'"horizon"' in folder.config_path.read_bytes()]
+        return [folder for folder in found if folder._is_ours()]
 
     def exists(self) -> bool:
         return self.config_path.is_file()
@@ -87,6 +87,10 @@ class RunFolder:
 
     def clear_failure(self) -> None:
         self._failure_path.unlink(missing_ok=True)
+
+    def _is_ours(self) -> bool:
+        """Other tools write a `config.json` too. A damaged one of ours should still be found."""
+        return (self.path / lock.NAME).exists() or b'"horizon"' in self.config_path.read_bytes()
 
     def _kept_path(self, epoch: int) -> Path:
         return self.path / "policies" / f"epoch_{epoch}.npz"

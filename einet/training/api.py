@@ -88,9 +88,10 @@ def carry_out(plan: Plan, make_env: Callable[[], Environment], pause: Pause) -> 
             except Paused as request:
                 paused = str(request)
             except OSError as error:
-                message = f"Could not write to {folder}: {error.strerror or error}."
+                reason = error.strerror or error
+                message = f"Could not read or write {error.filename or folder}: {reason}."
                 folder.note_failure(message)
-                raise EinetError(f"{message} Its last checkpoint is intact.") from error
+                raise EinetError(f"{message} The last checkpoint is intact.") from error
             except Exception as error:
                 folder.note_failure(str(error) or type(error).__name__)
                 raise

@@ -134,10 +134,15 @@ def _check_warm_start(record: Record) -> None:
         return
     source = RunFolder(record.config.warm_start)
     try:
-        source.policy()
+        n_sets = len(set(source.policy()["leaders"]))
     except InputError as problem:
         raise InputError(f"--WARM_START must name a trained run: {problem}") from None
     source.record().check_weights_fit(record, f"--WARM_START={source}")
+    if n_sets > 1 and record.config.network == "SHAREEINET":
+        raise InputError(
+            f"--WARM_START={source} has {n_sets} parameter sets, which cannot merge, so "
+            "--NETWORK must be DIFFEINET or progressive, not SHAREEINET."
+        )
 
 
 def _check_memory(record: Record) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import platform
@@ -19,9 +20,10 @@ T = TypeVar("T")
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 _CACHE_ENTRIES = 200
 # The time goes to library kernels, so LLVM's costliest passes only slow the compilation.
-_CPU_COMPILER_FLAGS = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+CPU_COMPILER_FLAGS = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
 
 
+@functools.cache
 def start(gpu_share: float | None = None) -> None:
     """Imports and configures TensorFlow. For commands, which own their process."""
     if _cache_folder() is None and (folder := _make_cache_folder()):
@@ -37,7 +39,7 @@ def start(gpu_share: float | None = None) -> None:
     tf.debugging.disable_traceback_filtering()  # it slows tracing
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
-        os.environ.setdefault("XLA_FLAGS", _CPU_COMPILER_FLAGS)
+        os.environ.setdefault("XLA_FLAGS", CPU_COMPILER_FLAGS)
     if gpu_share:
         os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "false"
         _limit_gpu_memory(gpu_share)
@@ -46,24 +48,33 @@ def start(gpu_share: float | None = None) -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
-def compiled(build: Callable[[], T]) -> T:
+def compiled(call: Callable[[], T]) -> T:
     """Makes the first call of an XLA function, mending the cache if that is damaged."""
     import tensorflow as tf
 
     try:
-        return build()
-    except tf.errors.OpError:
-        folder = _cache_folder()
-        entries = list(folder.glob("*.pb")) if folder else []
-        if not entries:
-            raise
-    log.warning("Compiling failed; clearing the cache in %s and trying again.", folder)
+        try:
+            return call()
+        except tf.errors.OpError:
+            if not _clear_cache():
+                raise
+        return call()
+    except tf.errors.ResourceExhaustedError as error:
+        raise EinetError(
+            "Out of memory, or of disk space for the compilation cache (EINET_CACHE_DIR moves "
+            f"it): {error.message.strip().splitlines()[0]}"
+        ) from None
+
+
+def _clear_cache() -> bool:
+    """Returns whether there was anything to clear."""
+    folder = _cache_folder()
+    entries = list(folder.glob("*.pb")) if folder else []
+    if entries:
+        log.warning("Compiling failed; clearing the cache in %s and trying again.", folder)
     for entry in entries:
         entry.unlink(missing_ok=True)
-    try:
-        return build()
-    except tf.errors.ResourceExhaustedError as error:
-        raise EinetError(f"Out of memory or disk space: {error.message.splitlines()[0]}") from None
+    return bool(entries)
 
 
 def _limit_gpu_memory(share: float) -> None:

@@ -76,8 +76,7 @@ def _flops_per_step(
     begin = _flops(lambda: network.begin(parameters, observation))
     phase = _flops(lambda: network.q_values(parameters, memo, first))
     phase += _flops(lambda: network.add_pick(parameters, memo, first, index, index))
-    example = state.knowledge, rollout
-    examples = xla(lambda *both: learner.targets(*both, Seed(0, state.tick)), *example)(*example)
+    examples = learner.targets(state.knowledge, rollout, Seed(0, state.tick))
     backward = config.update_passes * _flops(lambda: learner.gradient(weights, examples))
     sequences = 1 + config.replay_sequences / config.num_envs
     forward = sequences * config.rollout_steps * (begin + network.spec.n_picks * phase)
@@ -89,7 +88,7 @@ def _flops(function: Callable[[], Any]) -> int:
     for op in tf.function(function, autograph=False).get_concrete_function().graph.get_operations():
         if op.type == "Einsum" and len(op.inputs) == 2:
             operands = op.get_attr("equation").decode().partition("->")[0].split(",")
-            sizes = {}
+            sizes: dict[str, int] = {}
             for letters, tensor in zip(operands, op.inputs, strict=True):
                 sizes |= dict(zip(letters, tensor.shape, strict=True))
             total += 2 * math.prod(sizes.values())

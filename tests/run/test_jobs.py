@@ -114,6 +114,17 @@ def test_only_a_paused_link_leaves_its_successor(chain, queue, status, n_left):
     assert len(queue.jobs) == n_left
 
 
+def test_a_busy_controller_is_asked_again(chain, queue, monkeypatch):
+    def busy(*_):
+        monkeypatch.setattr(slurm, "submit", queue.submit)
+        raise slurm.SlurmError("sbatch failed: Socket timed out")
+
+    monkeypatch.setattr(slurm, "submit", busy)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    assert queue.run_next(chain, lambda: 75) == 75
+    assert len(queue.jobs) == 1
+
+
 def test_a_crash_in_python_ends_the_chain(chain, queue):
     with pytest.raises(ZeroDivisionError):
         queue.run_next(chain, lambda: 1 // 0)

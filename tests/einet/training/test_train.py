@@ -221,6 +221,8 @@ def test_a_warm_start_begins_where_the_other_run_ended(unbroken, run):
     assert curves["train/parameter_sets"][0][1] == 2
     with pytest.raises(InputError, match="needs --HIDDEN_WIDTH to be 32, not 8"):
         einet.train(Sides(), replace(CONFIG, warm_start=unbroken, hidden_width=8), run / "other")
+    with pytest.raises(InputError, match="cannot merge"):
+        einet.train(Sides(), replace(CONFIG, warm_start=unbroken, network="shared"), run / "other")
 
 
 def test_another_task_cannot_resume_the_run(unbroken):

@@ -1,0 +1,43 @@
+"""Where the published experiments are.
+
+A *study* is a folder here, with one flag file for each *experiment*. Beside `<name>.flags`, the
+folders `<name>/seed_<n>` hold each run's settings, its test curve and its final scores.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from einet.storage.record import RUNS
+
+HERE = Path(__file__).parent
+SCORES = "scores.json"
+RULES = "rules"
+
+
+class Experiment(NamedTuple):
+    study: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.study}/{self.name}"
+
+    @property
+    def flagfile(self) -> Path:
+        return HERE / f"{self}.flags"
+
+    @property
+    def seeds(self) -> range:
+        return range(1 if self.study == RULES else 3)
+
+    def published(self, seed: int) -> Path:
+        return HERE / str(self) / f"seed_{seed}"
+
+    def workplace(self, seed: int) -> Path:
+        """The full run folder, which git ignores."""
+        return HERE.parent / RUNS / "published" / str(self) / f"seed_{seed}"
+
+
+def experiments() -> list[Experiment]:
+    return [Experiment(path.parent.name, path.stem) for path in sorted(HERE.glob("*/*.flags"))]

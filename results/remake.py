@@ -1,0 +1,62 @@
+"""python -m results.remake [STUDY or STUDY/EXPERIMENT ...] [flags]
+
+Trains and scores the named experiments, or all, stores each curve as it finishes, and redraws.
+It resumes the runs in results/runs/published; delete those to train again from the start.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from einet.config.settings import Settings, setting
+from einet.errors import ExitStatus, InputError
+from einet.jobs import pool
+from einet.training.pause import Pause, Paused
+from results import redraw
+from results.catalog import SCORES, experiments
+from run import flags, process
+from run.planning import TRAINING, plan_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    missing: bool = setting(bool, "Only the seeds that have no stored curve.", "Remake")
+    jobs: int = setting(
+        int, "Processes; by default one per GPU, or else per core.", "Remake", low=1
+    )
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = flags.parse(argv, __doc__, Options, takes_words=True)
+    options, known = arguments.get(Options), experiments()
+    chosen = []
+    for word in arguments.words or map(str, known):
+        matches = [each for each in known if word in (each.study, str(each))]
+        if not matches:
+            raise InputError(f"{word!r} is none of {', '.join(map(str, known))}, nor a study.")
+        chosen += matches
+    plans = [
+        plan_from(
+            flags.parse([f"--flagfile={each.flagfile}", f"--SEED={seed}"], None, *TRAINING),
+            each.workplace(seed),
+        )
+        for each in dict.fromkeys(chosen)
+        for seed in each.seeds
+        if not (options.missing and (each.published(seed) / SCORES).exists())
+    ]
+    for plan in plans:
+        plan.prepare()
+    command, folders = [sys.executable, "-m", "results._one"], [plan.folder for plan in plans]
+    with Pause.on_signals() as pause:
+        try:
+            pool.run_all(command, folders, pool.slots(options.jobs), pause)
+        except Paused:
+            return ExitStatus.PAUSED
+    redraw.main([])
+    return ExitStatus.DONE if all(plan.is_done() for plan in plans) else ExitStatus.FAILED
+
+
+if __name__ == "__main__":
+    process.launch(main)

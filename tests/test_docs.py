@@ -1,0 +1,53 @@
+"""The documentation's code runs, its flags exist, and the published results open."""
+
+import re
+
+import numpy as np
+import pytest
+
+import einet
+from results.catalog import HERE, experiments
+from run import flags
+from run.planning import TRAINING, plan_from
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_python_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results").symlink_to(HERE)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+        exec(code, names)
+    assert names["q"].argmax() // 5 == names["picks"][2]
+    assert names["result"].test_reward > 0.9  # at random it is about 0.4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_flags_and_links_exist(page):
+    source = "".join(
+        p.read_text() for name in ("einet", "run", "results") for p in (ROOT / name).rglob("*.py")
+    )
+    text = page.read_text()
+    for name in re.findall(r"--(?:no)?([A-Z_]{3,})", text):
+        assert re.search(rf"^    {name.lower()}: \S.* = ", source, re.M), name
+    for link in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("experiment", experiments(), ids=str)
+def test_stored_curves_have_the_settings_that_their_flags_give_today(experiment):
+    for seed in experiment.seeds:
+        arguments = flags.parse(
+            [f"--flagfile={experiment.flagfile}", f"--SEED={seed}"], "", *TRAINING
+        )
+        stored = plan_from(arguments, experiment.published(seed)).record
+        assert stored.settings == plan_from(arguments, None).record.settings
+
+
+def test_the_shipped_prey_policy_closes_in():
+    cells = np.array([[3, 5], [7, 5], *[[x, 0] for x in range(8)]])
+    prey = np.array([[5, 5], [0, 9], [9, 9], [5, 9]])
+    picks, commands = einet.load_policy(HERE / "policies/prey").act(cells / 4.5 - 1, prey / 4.5 - 1)
+    assert {(0, 3), (1, 1)} <= set(zip(picks, commands, strict=True))
