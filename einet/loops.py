@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
 
@@ -11,9 +11,28 @@ Carry = TypeVar("Carry")
 Output = TypeVar("Output")
 
 
-def xla(function: Callable[..., Output], *example: Any) -> Callable[..., Output]:
-    """Traces `function` now, for arguments like `example`. Its first call compiles it."""
-    return tf.function(function, jit_compile=True, autograph=False).get_concrete_function(*example)
+class Program(Generic[Output]):
+    """A function as one XLA program, traced at once for arguments like `example`."""
+
+    def __init__(self, function: Callable[..., Output], *example: Any) -> None:
+        self._function = function
+        self._example = example
+        self.traced = self._trace()
+
+    def __call__(self, *arguments: Any) -> Output:
+        return self.traced(*arguments)
+
+    def compile(self) -> None:
+        """Runs the example, so that no later call has to compile. It may be tried again."""
+        try:
+            self(*self._example)
+        except tf.errors.OpError:
+            self.traced = self._trace()  # TensorFlow remembers that the old trace failed
+            raise
+
+    def _trace(self) -> Any:
+        function = tf.function(self._function, jit_compile=True, autograph=False)
+        return function.get_concrete_function(*self._example)
 
 
 def repeat(body: Callable[[Carry, tf.Tensor], Carry], carry: Carry, length: int) -> Carry:

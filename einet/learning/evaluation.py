@@ -15,7 +15,7 @@ from einet.learning.players import Player
 from einet.learning.rollout import roll_out
 from einet.learning.snapshots import Snapshot
 from einet.learning.tally import Tally
-from einet.loops import xla
+from einet.loops import Program
 from einet.problem.seeds import Seed
 from einet.problem.types import Environment
 
@@ -42,13 +42,8 @@ class Evaluator:
         self._config = config
         self._n_episodes = n_episodes
         self._stretch = min(_STRETCH, config.train_step)
-        self._example = (
-            player.initial(0),
-            self._begin(Seed(0)),
-            Seed(0).fold(0).stream,
-            tf.constant(0),
-        )
-        self._play = xla(self._play_stretch, *self._example)
+        example = player.initial(0), self._begin(Seed(0)), Seed(0).fold(0).stream, tf.constant(0)
+        self.program = Program(self._play_stretch, *example)
 
     def run(
         self, snapshot: Snapshot, seed: Seed, between: Callable[[], None] = lambda: None
@@ -57,14 +52,10 @@ class Evaluator:
         evaluation = self._begin(seed)
         for tick in range(0, self._config.train_step, self._stretch):
             between()
-            evaluation = self._play(snapshot, evaluation, seed.fold(1).stream, tf.constant(tick))
+            evaluation = self.program(snapshot, evaluation, seed.fold(1).stream, tf.constant(tick))
             if evaluation.length.numpy().all():
                 break
         return evaluation
-
-    def compile(self) -> None:
-        """Does now what the first evaluation would have to."""
-        self._play(*self._example)
 
     def _begin(self, seed: Seed) -> Evaluation:
         first = episodes.start(self._env, seed.batch(self._n_episodes).fold(0))

@@ -14,7 +14,7 @@ from einet.learning.learner import Knowledge, Learner
 from einet.learning.players import AgentPlayer, Player
 from einet.learning.rollout import Rollout, roll_out
 from einet.learning.tally import Tally
-from einet.loops import xla
+from einet.loops import Program
 from einet.problem.seeds import Seed
 from einet.problem.types import Environment
 
@@ -59,11 +59,11 @@ class Loop:
         if isinstance(player, AgentPlayer):
             example = blank_row(self.first.episodes.observation, env.spec.n_picks)
             self.learner = Learner(player.agent, config, example)
-        self._compiled = xla(self._advance, self.first, tf.constant(0, tf.int64), tf.constant(0))
+        self.program = Program(self._advance, self.first, tf.constant(0, tf.int64), tf.constant(0))
 
     def advance(self, state: LoopState, until: int, max_iterations: int) -> LoopState:
         """Iterates until the step reaches `until`, but at most `max_iterations` times."""
-        return self._compiled(state, tf.constant(until, tf.int64), tf.constant(max_iterations))
+        return self.program(state, tf.constant(until, tf.int64), tf.constant(max_iterations))
 
     def iterate(self, state: LoopState) -> LoopState:
         """One iteration."""

@@ -14,10 +14,11 @@ from einet.errors import EinetError
 from einet.learning import schedules
 from einet.learning.evaluation import Evaluator
 from einet.learning.learner import Knowledge
-from einet.learning.loop import Loop, Stream
+from einet.learning.loop import Loop, LoopState, Stream
 from einet.learning.players import build_player
 from einet.learning.snapshots import Snapshot
 from einet.learning.tally import Tally
+from einet.loops import Program
 from einet.networks import sharing
 from einet.problem.seeds import Seed
 from einet.problem.types import Environment
@@ -52,8 +53,9 @@ class Engine:
     def step(self) -> int:
         return int(self._state.step)
 
-    def compile_loop(self) -> None:
-        self._loop.advance(self._loop.first, 0, 0)
+    @property
+    def program(self) -> Program[LoopState]:
+        return self._loop.program
 
     @cached_property
     def evaluator(self) -> Evaluator:

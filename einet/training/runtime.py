@@ -8,14 +8,14 @@ import gc
 import os
 import platform
 import shlex
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any
 
 from einet.errors import EinetError, log
 from einet.storage.record import package_versions, short_hash
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from einet.loops import Program
 
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 _CACHE_ENTRIES = 200
@@ -48,17 +48,17 @@ def start(gpu_share: float | None = None) -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
-def compiled(call: Callable[[], T]) -> T:
-    """Makes the first call of an XLA function, mending the cache if that is damaged."""
+def compile(program: Program[Any]) -> None:
+    """Compiles, or loads from the cache, mending the cache if that is damaged."""
     import tensorflow as tf
 
     try:
         try:
-            return call()
+            program.compile()
         except tf.errors.OpError:
             if not _clear_cache():
                 raise
-        return call()
+            program.compile()
     except tf.errors.ResourceExhaustedError as error:
         raise EinetError(
             "Out of memory, or of disk space for the compilation cache (EINET_CACHE_DIR moves "

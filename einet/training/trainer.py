@@ -61,7 +61,7 @@ class Trainer:
         try:
             if self.progress.step == 0:  # a test comes first, so compile both side by side
                 self._prepare_evaluation()
-            self._pause.wait_for(in_background(lambda: runtime.compiled(self._engine.compile_loop)))
+            self._pause.wait_for(in_background(lambda: runtime.compile(self._engine.program)))
             while self.progress.epochs_done < target_epochs:
                 self._run_epoch(self.progress.epochs_done)
         except Paused:
@@ -127,7 +127,7 @@ class Trainer:
         if self._evaluation_ready is None:
             # Training waits for the trace, which must be repeatable to meet the cache.
             evaluator = self._pause.wait_for(in_background(lambda: self._engine.evaluator))
-            self._evaluation_ready = in_background(lambda: runtime.compiled(evaluator.compile))
+            self._evaluation_ready = in_background(lambda: runtime.compile(evaluator.program))
         return self._evaluation_ready
 
     def _save(self) -> None:

@@ -33,7 +33,7 @@ class Trial:
     def scores(self, n_episodes: int) -> list[float]:
         """Each episode's mean score per step."""
         evaluator = Evaluator(self._env, self._player, self._config, n_episodes)
-        runtime.compiled(evaluator.compile)
+        runtime.compile(evaluator.program)
         return evaluator.run(self._snapshot, self._seed.fold(0)).scores_per_step.tolist()
 
     def episode(self, n_steps: int) -> Iterator[tuple[Any, Action, Seed]]:

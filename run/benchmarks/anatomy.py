@@ -12,7 +12,7 @@ from einet.config.config import Config
 from einet.learning.episodes import play
 from einet.learning.loop import Loop, LoopState
 from einet.learning.players import AgentPlayer, Player
-from einet.loops import repeat, xla
+from einet.loops import Program, repeat
 from einet.problem.seeds import Seed
 from einet.problem.types import Action, Environment
 from run.benchmarks.probe import seconds_per_call
@@ -27,7 +27,7 @@ def dissect(
     learner = loop.learner
     assert learner
     assert isinstance(player, AgentPlayer)
-    _, rollout = xla(loop.collect, state)(state)
+    _, rollout = Program(loop.collect, state)(state)
     seed = Seed(state.seed, state.tick, config.num_envs)
 
     def environment(episodes: Any, actions: Action) -> Any:
@@ -96,5 +96,5 @@ def _flops(function: Callable[[], Any]) -> int:
 
 
 def _seconds(function: Callable[..., Any], *arguments: Any) -> float:
-    compiled = xla(function, *arguments)
+    compiled = Program(function, *arguments)
     return seconds_per_call(lambda: tf.nest.flatten(compiled(*arguments))[-1].numpy())

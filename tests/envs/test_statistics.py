@@ -7,7 +7,7 @@ import tensorflow as tf
 import envs
 from einet import Action, Seed
 from einet.learning.acting import uniform_action
-from einet.loops import repeat, xla
+from einet.loops import Program, repeat
 from einet.problem.types import complete
 from envs.prey import step_along
 from envs.task import squared_distances
@@ -50,7 +50,7 @@ def scores(env, n_episodes, policies):
         return state, total + outcome.score
 
     start = env.reset(seed.fold(2))[0], tf.zeros([seed.batch_size])
-    _, total = xla(lambda start: repeat(one_step, start, env.spec.episode_steps), start)(start)
+    _, total = Program(lambda start: repeat(one_step, start, env.spec.episode_steps), start)(start)
     return total.numpy().reshape(len(policies), -1) / env.spec.episode_steps
 
 
