@@ -43,7 +43,8 @@ _PLANE = {
     "wall_cost": 0.02,
 }
 _CIRCLE_LEARNER = {"gamma": 0.97, "lambda_step": 0.8, "final_eps": 0.02}
-_PREY_LEARNER = {"gamma": 0.9, "lambda_step": 0.7, "final_eps": 0.05}
+# Predators need to know of the picked ones only: item pairs cost much and gain little here.
+_PREY_LEARNER = {"gamma": 0.9, "lambda_step": 0.7, "final_eps": 0.05, "item_pairs": False}
 
 _TASKS = {
     "predator_prey_discrete": _Entry(

@@ -16,7 +16,7 @@ from run import flags, process, train
 from run.planning import Place
 
 _EPISODES = 20
-_TRANSFER = {"targets/circles_n50": 200, "targets/circles_n200": 50}  # another N to score on
+_TRANSFER = {"defaults/circles": 200}  # another N to score on
 _POLICIES = {"defaults/prey": "prey", "defaults/circles": "circles"}  # seed 0 is shipped
 
 

@@ -30,7 +30,6 @@ SMALL_RUN = [
     "--BATCH_SIZE=16",
     "--UPDATE_TARGET=70",
     "--TEST_EPISODE=2",
-    "--noITEM_PAIRS",
 ]
 
 

@@ -69,7 +69,7 @@ class Config(Settings):
     hidden_width: int = _network(int, "relational, VANILLA: width of hidden layers.", low=1)
     summary_width: int = _network(int, "relational: width of the summary.", low=1)
     item_pairs: bool = _network(
-        bool, "relational: relate every item to every other, at a cost of N^2; on up to N = 32."
+        bool, "relational: relate every item to every other, at a cost of N^2."
     )
 
     gamma: float = _learner(float, "Discount per step.", high=1)

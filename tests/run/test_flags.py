@@ -105,7 +105,7 @@ def test_the_folders_name_depends_only_on_what_is_learnt(tmp_path, monkeypatch):
     same = "--RELOAD_EP=3 --MAX_TO_KEEP=9 --MAX_MINUTES=1 --GPU_OPTION=0.5 --NETWORK=progressive"
     assert plan(*same.split(), "--GAMMA=0.90").folder.path == folder
     assert plan("--SEED=2").folder.path == folder.with_name("seed_2")
-    others = ["--GAMMA=0.8", "--GAMMA=0", "--PREY_STAY=0.5", "--noITEM_PAIRS", "--TOTAL_RELOAD=9"]
+    others = ["--GAMMA=0.8", "--GAMMA=0", "--PREY_STAY=0.5", "--ITEM_PAIRS", "--TOTAL_RELOAD=9"]
     assert len({folder, *(plan(other).folder.path for other in others)}) == 6
 
 

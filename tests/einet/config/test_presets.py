@@ -50,7 +50,7 @@ def test_a_default_run_stays_under_half_a_million_steps(spec):
 
 
 def test_defaults_that_follow_from_the_task():
-    assert resolve(Config(), PREY).item_pairs
+    assert resolve(Config(), replace(CIRCLES, n_items=32)).item_pairs
     assert not resolve(Config(), CIRCLES).item_pairs
     assert resolve(Config(), PREY).center_rate > 0
     assert resolve(Config(), replace(PREY, can_terminate=True)).center_rate == 0
@@ -59,7 +59,7 @@ def test_defaults_that_follow_from_the_task():
 def test_defaults_that_follow_from_the_agent():
     assert resolve(Config(agent="mq"), PREY).gamma == 0
     assert resolve(Config(agent="random"), PREY).network == "NONE"
-    assert not resolve(Config(agent="eq"), PREY).item_pairs
+    assert not resolve(Config(agent="eq"), replace(CIRCLES, n_items=32)).item_pairs
 
 
 def test_settings_that_the_network_does_not_use_make_no_other_run():
