@@ -11,7 +11,6 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from einet.config import presets
 from einet.config.config import RULE_AGENTS, Config
@@ -19,7 +18,7 @@ from einet.config.settings import Settings, setting
 from einet.config.task import TaskConfig
 from einet.errors import EinetError, ExitStatus, InputError, log, require_extra
 from einet.reports.intervals import Interval
-from einet.storage.files import Arrays
+from einet.storage.files import Arrays, user_path
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 from einet.training import runtime
@@ -51,9 +50,10 @@ def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Options, TaskConfig)
     options = arguments.get(Options).with_defaults()
     task, record, arrays = _subject(options, arguments.get(TaskConfig))
-    if options.gif:
+    gif = user_path(options.gif) if options.gif else None
+    if gif:
         require_extra("PIL", "plot")
-        if not Path(options.gif).absolute().parent.is_dir() or Path(options.gif).is_dir():
+        if not gif.absolute().parent.is_dir() or gif.is_dir():
             raise InputError(f"--GIF must be a file in a folder that exists, not {options.gif}.")
 
     runtime.start()
@@ -71,10 +71,10 @@ def main(argv: Sequence[str]) -> int:
         sizes = f"N={task.n_equivariant} K={task.n_choose} U={task.n_invariant}"
         print(f"{record.config.agent} on {task.environment} {sizes}")
         print(f"score {score} a step (95% interval, {score.n} episodes)")
-    if options.gif:
+    if gif:
         from envs.pictures import animate
 
-        animate(env, trial.episode(options.gif_steps), Path(options.gif))
+        animate(env, trial.episode(options.gif_steps), gif)
         if not options.json:
             log.info("Wrote %s.", options.gif)
     return ExitStatus.DONE

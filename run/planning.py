@@ -38,7 +38,7 @@ def find_runs(arguments: Arguments) -> list[RunFolder]:
     return list({folder.path.resolve(): folder for folder in found}.values())
 
 
-def plan_from(arguments: Arguments, run_dir: str | Path | None) -> Plan:
+def plan_from(arguments: Arguments, run_dir: str | Path | None, memory: int | None = None) -> Plan:
     """Flags that are left out come from the run in `run_dir`, if there is one."""
     import envs
 
@@ -50,7 +50,9 @@ def plan_from(arguments: Arguments, run_dir: str | Path | None) -> Plan:
         check_unchanged(folder, task, stored)
         task = task.over(stored.given())
     task = envs.resolve(task)
-    return plan_run(task, envs.spec_of(task), arguments.get(Config), arguments.get(Launch), run_dir)
+    return plan_run(
+        task, envs.spec_of(task), arguments.get(Config), arguments.get(Launch), run_dir, memory
+    )
 
 
 def stored_task(folder: RunFolder) -> TaskConfig:

@@ -15,6 +15,7 @@ from einet.config.settings import Settings, setting
 from einet.errors import ExitStatus, InputError, log, require_extra
 from einet.reports import figures
 from einet.reports.groups import Group, group_runs, ranking
+from einet.storage.files import user_path
 from einet.storage.metrics import TEST_REWARD
 from run import flags, process
 from run.planning import Roots, find_runs
@@ -39,7 +40,7 @@ class Options(Settings):
 def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Options, Roots, takes_words=True)
     options = arguments.get(Options).with_defaults()
-    out = Path(options.out).expanduser()
+    out = user_path(options.out)
     if not out.name or out.is_dir():
         raise InputError(f"--OUT must be a name for files, not the folder {options.out!r}.")
     paths = [out] if out.suffix in _FORMATS else [Path(f"{out}{suffix}") for suffix in _FORMATS]

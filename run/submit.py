@@ -27,9 +27,10 @@ class DryRun(Settings):
 
 def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Resources, DryRun, *TRAINING, Place)
-    plan = plan_from(arguments, arguments.get(Place).run_dir)
+    resources = arguments.get(Resources)
+    plan = plan_from(arguments, arguments.get(Place).run_dir, resources.memory_bytes)
     chain = Chain(plan.folder)
-    script = job_script(plan, arguments.get(Resources))
+    script = job_script(plan, resources)
     if arguments.get(DryRun).dry_run:
         print(script, end="")
         return ExitStatus.DONE
@@ -38,6 +39,7 @@ def main(argv: Sequence[str]) -> int:
         return ExitStatus.DONE
     if jobs := chain.jobs(slurm.queue()):
         raise InputError(f"{plan.folder} already has a chain, with job {jobs[0].id}.")
+    slurm.check(script)
     plan.prepare()
     log.info("Submitted job %s.", chain.submit(script))
     log.info("Run folder:  %s", plan.folder)

@@ -27,6 +27,7 @@ from einet.jobs.search import Search
 from einet.jobs.slurm import Resources
 from einet.jobs.status import statuses
 from einet.reports.groups import group_runs, ranking
+from einet.storage.files import user_path
 from einet.storage.record import RUNS, short_hash
 from einet.training.pause import Pause, Paused
 from einet.training.plan import Plan
@@ -100,7 +101,7 @@ def _plan(arguments: Arguments, options: Options) -> tuple[Path, list[Plan]]:
         seeds=options.seeds,
     )
     if options.sweep_file:
-        wanted = wanted.over(search.read(Path(options.sweep_file)))
+        wanted = wanted.over(search.read(user_path(options.sweep_file)))
     points = wanted.points(_SWEEPABLE)
     common = {name: _SWEEPABLE[name].parse(name, value) for name, value in wanted.flags.items()}
     if wanted.seeds and "seed" in common:
@@ -108,16 +109,24 @@ def _plan(arguments: Arguments, options: Options) -> tuple[Path, list[Plan]]:
     listed = wanted.seeds or str(common.pop("seed", "0,1,2"))
     seeds = search.choices("seeds", listed, _SWEEPABLE["seed"])
     identity = {name: value for name, value in common.items() if _SWEEPABLE[name].fixed}
-    home = Path(options.sweep_dir or f"{RUNS}/sweeps/{short_hash(identity)}").expanduser()
+    home = user_path(options.sweep_dir or f"{RUNS}/sweeps/{short_hash(identity)}")
     launch = arguments.get(Launch).given()
-    return home, [
+    memory = arguments.get(Resources).memory_bytes if options.slurm else None
+    plans = [
         plan_from(
             Arguments({**common, **point, **launch, "seed": seed}, []),
             home / _folder_name(point) / f"seed_{seed}",
+            memory,
         )
         for seed in seeds  # outermost, so that an unfinished sweep already compares all settings
         for point in points
     ]
+    firsts: dict[tuple[Any, ...], Plan] = {}
+    for plan in plans[: len(points)]:
+        if (twin := firsts.setdefault(tuple(plan.record.settings.items()), plan)) is not plan:
+            names = " and ".join(each.folder.path.parent.name for each in (twin, plan))
+            raise InputError(f"{names} would learn the same: sweep flags that these runs use.")
+    return home, plans
 
 
 def _folder_name(point: Mapping[str, Any]) -> str:
@@ -134,6 +143,7 @@ def _run_on_slurm(
     idle = [plan for plan in plans if not Chain(plan.folder).jobs(queue)]
     if idle:
         array = ChainArray([(Chain(p.folder), job_script(p, resources)) for p in idle], resources)
+        slurm.check(array.script)
         for plan in idle:
             plan.prepare()
         log.info("Submitted job array %s of %d chains.", array.submit(home), len(idle))
@@ -141,10 +151,19 @@ def _run_on_slurm(
         return
     log.info("Waiting for the chains; Ctrl-C leaves them running.")
     chains = [Chain(plan.folder) for plan in plans]
-    while (queue := slurm.queue()) and any(chain.jobs(queue) for chain in chains):
+    while _any_alive(chains):
         for _ in range(_SECONDS_A_POLL):
             pause.check()
             time.sleep(1)
+
+
+def _any_alive(chains: Sequence[Chain]) -> bool:
+    try:
+        queue = slurm.queue()
+    except slurm.SlurmError as error:
+        log.warning("Still waiting, though %s", error)
+        return True
+    return any(chain.jobs(queue) for chain in chains)
 
 
 def _conclude(home: Path, plans: Sequence[Plan]) -> int:

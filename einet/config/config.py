@@ -64,10 +64,14 @@ class Config(Settings):
     layers: int = _network(
         int, "mean, VANILLA: layers, counting input and output.", low=2, high=64, default=4
     )
-    nwrk_expand: int = _network(int, "mean: hidden width over input width.", low=1, default=16)
-    pair_width: int = _network(int, "relational: width of the pair networks.", low=1)
-    hidden_width: int = _network(int, "relational, VANILLA: width of hidden layers.", low=1)
-    summary_width: int = _network(int, "relational: width of the summary.", low=1)
+    nwrk_expand: int = _network(
+        int, "mean: hidden width over input width.", low=1, high=1024, default=16
+    )
+    pair_width: int = _network(int, "relational: width of the pair networks.", low=1, high=4096)
+    hidden_width: int = _network(
+        int, "relational, VANILLA: width of hidden layers.", low=1, high=4096
+    )
+    summary_width: int = _network(int, "relational: width of the summary.", low=1, high=4096)
     item_pairs: bool = _network(
         bool, "relational: relate every item to every other, at a cost of N^2."
     )
@@ -90,7 +94,7 @@ class Config(Settings):
     num_envs: int = _learner(int, "Environments played side by side.", low=1)
     rollout_steps: int = _learner(int, "Steps of each environment an iteration.", low=1)
     learn_from_fresh: bool = _learner(bool, "Learn from new steps at once, besides replay.")
-    replay_sequences: int = _learner(int, "Sequences replayed an iteration.")
+    replay_sequences: int = _learner(int, "Sequences replayed an iteration.", high=1_000_000)
     buffer_size: int = _learner(int, "Steps that replay holds.", low=1, default=50_000)
     warmup_steps: int = _learner(int, "First steps, played at random, that only fill replay.")
     batch_size: int = _learner(int, "Steps in a minibatch.", low=1)

@@ -22,10 +22,12 @@ from einet.errors import EinetError, ExitStatus, InputError, log
 from einet.jobs import slurm
 from einet.jobs.slurm import Job, Resources
 from einet.storage import files
+from einet.storage.lock import BusyError
 from einet.storage.record import short_hash
 from einet.storage.run_folder import RunFolder
 
 _MOST_STALLS = 4
+_SECONDS_IF_BUSY = 60
 _RETRY_AFTER = (0, 5, 20)  # seconds
 
 
@@ -111,6 +113,10 @@ class Chain:
             self._queue_successor()
             self._count_stalls(state)
             status = train()
+        except BusyError as error:  # perhaps a dead node, whose lock is yet to expire
+            log.warning("%s The next job will try again.", error)
+            time.sleep(_SECONDS_IF_BUSY)
+            status = ExitStatus.PAUSED
         except EinetError as error:
             self.folder.note_failure(str(error))
             raise
@@ -120,6 +126,8 @@ class Chain:
                     self._ended_path.touch()
                 with contextlib.suppress(slurm.SlurmError):  # it would only start and stop
                     slurm.cancel(self._successors())
+        if status == ExitStatus.PAUSED and not self._ended_path.exists():
+            self._queue_successor()  # in case the controller was down the first time
         return status
 
     def _queue_successor(self) -> None:
@@ -163,7 +171,10 @@ class Chain:
     def _state(self) -> _State | None:
         if not self._state_path.exists():
             return None
-        state = _State(**files.read_json(self._state_path))
+        try:
+            state = _State(**files.read_json(self._state_path))
+        except (TypeError, ValueError):
+            return _State(self.name)  # it holds nothing that a chain cannot do without
         return state if state.name == self.name else None
 
 

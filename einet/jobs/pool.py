@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from einet.errors import ExitStatus, log
+from einet.storage.lock import is_locked
 from einet.storage.run_folder import RunFolder
 from einet.training.pause import Pause
 
@@ -80,7 +81,7 @@ def _verdict(process: subprocess.Popen[bytes], folder: RunFolder) -> str:
     if process.returncode in (ExitStatus.DONE, ExitStatus.PAUSED):
         return ExitStatus(process.returncode).name.lower()
     verdict = f"ended with status {process.returncode}; see {folder.path / LOG_NAME}"
-    if process.returncode < 0:  # killed, so it could not leave a note itself
+    if not (folder.failure() or is_locked(folder.path)):  # it could not leave a note itself
         folder.note_failure(f"It {verdict}.")
     return verdict
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
+import shlex
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +19,9 @@ from einet.errors import EinetError, InputError
 _LONGEST_WARNING = 120  # seconds between SIGUSR1 and the time limit
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 # sbatch and squeue would read these from the job that calls them, and override the script.
-_INHERITED = ("SLURM_", "SQUEUE_", "SCANCEL_")
+_INHERITED = ("SLURM_", "SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX")
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_OURS = ("--job-name", "--array", "--output", "--dependency", "--wrap")
 
 _slurm = partial(setting, group="Slurm")
 
@@ -46,14 +49,19 @@ class Resources(Settings):
         str, "Another sbatch option, such as --qos=long.", many=True, default=()
     )
 
+    @property
+    def memory_bytes(self) -> int:
+        size = self.with_defaults().memory
+        if not (match := re.fullmatch(r"([1-9]\d*)(?:([MGT])B?)?", size.upper())):
+            raise InputError(f"--MEMORY must be a size such as 8G or 500M, not {size!r}.")
+        return int(match[1]) * 2**20 * 1024 ** "MGT".index(match[2] or "M")
+
     def directives(self, name: str) -> list[str]:
         """The `#SBATCH` lines of a job called `name`."""
         job = self.with_defaults()
         for field in ("partition", "account", "sbatch"):
             if not "".join(getattr(job, field) or "").isprintable():
                 raise InputError(f"{flag(field)} must be one line of printable text.")
-        if not re.fullmatch(r"\d+[KMGT]?B?", job.memory, re.IGNORECASE):
-            raise InputError(f"--MEMORY must be a size such as 8G or 500M, not {job.memory!r}.")
         options = {
             "--job-name": name,
             "--partition": job.partition,
@@ -61,30 +69,45 @@ class Resources(Settings):
             "--time": job.time,
             "--gres": job.gpus and f"gpu:{job.gpus}",
             "--cpus-per-task": job.cpus,
-            "--mem": job.memory,
+            "--mem": f"{job.memory_bytes // 2**20}M",
             "--signal": f"B:USR1@{min(_LONGEST_WARNING, _seconds(job.time) // 4)}",
             "--open-mode": "append",
         }
         lines = [f"{option}={_quote(str(value))}" for option, value in options.items() if value]
-        return [f"#SBATCH {line}" for line in (*lines, "--requeue", *map(_extra, job.sbatch))]
+        lines += ["--requeue", *map(_extra, job.sbatch)]
+        return [f"#SBATCH {line}" for line in lines]
 
 
 class Job(NamedTuple):
     id: str
     state: str
     array_index: str
+    reason: str
     name: str
+
+    def __str__(self) -> str:
+        why = f" ({self.reason})" if self.waiting else ""
+        return f"job {self.id} {self.state.lower()}{why}"
 
     @property
     def waiting(self) -> bool:
         return self.state in ("PENDING", "REQUEUED")
 
 
+def check(script: str) -> None:
+    """Refuses a job that Slurm would not accept, or could never start."""
+    try:
+        _call("sbatch", "--test-only", *_options_of(script), "--wrap=true")
+    except SlurmError as error:
+        raise InputError(f"Slurm cannot run jobs with these flags: {error}") from None
+
+
 def submit(script: Path, log: Path, *options: str) -> str:
     """Returns the new job's id."""
     # sbatch reads its output path as a pattern, in which a backslash turns % off.
     pattern = str(log).replace("\\", "\\\\") if "\\" in str(log) else str(log).replace("%", "%%")
-    reply = _call("sbatch", "--parsable", f"--output={pattern}", *options, str(script))
+    options = (*_options_of(os.fsdecode(script.read_bytes())), *options, f"--output={pattern}")
+    reply = _call("sbatch", "--parsable", *options, str(script))
     return reply.strip().partition(";")[0]
 
 
@@ -97,14 +120,20 @@ def own_job_id() -> str | None:
 
 def queue() -> list[Job]:
     """This user's jobs that wait or run."""
-    options = "--noheader", "--array", "--all", f"--user={os.getuid()}", "--format=%i|%T|%K|%j"
-    return [Job(*line.split("|", 3)) for line in _call("squeue", *options).splitlines()]
+    options = "--noheader", "--array", "--all", f"--user={os.getuid()}", "--format=%i|%T|%K|%r|%j"
+    return [Job(*line.split("|", 4)) for line in _call("squeue", *options).splitlines()]
 
 
 def cancel(jobs: Sequence[Job]) -> None:
     """Waiting jobs go first, or the end of a running one would start them."""
     for job in sorted(jobs, key=lambda job: not job.waiting):
         _call("scancel", job.id)
+
+
+def _options_of(script: str) -> list[str]:
+    """The directives as arguments, which unlike directives win over `SBATCH_*` variables."""
+    header = itertools.takewhile(lambda line: line.startswith("#"), script.split("\n"))
+    return [shlex.split(line)[1] for line in header if line.startswith("#SBATCH ")]
 
 
 def _call(*command: str) -> str:
@@ -142,6 +171,10 @@ def _extra(option: str) -> str:
     if not re.fullmatch(r"--[a-z][a-z-]*", name):
         raise InputError(
             f"--SBATCH must be of the form --option or --option=value, not {option!r}."
+        )
+    if name in _OURS:
+        raise InputError(
+            f"--SBATCH must be none of {', '.join(_OURS)}, which chains set: {option}."
         )
     return name + equals + (_quote(value) if equals else "")
 

@@ -43,7 +43,7 @@ def _status(folder: RunFolder, queue: Sequence[Job] | None) -> Status:
         return Status(folder, "failed", str(problem))
     chain = Chain(folder)
     jobs = chain.jobs(queue or ())
-    note = ", ".join(f"job {job.id} {job.state.lower()}" for job in jobs)
+    note = ", ".join(map(str, jobs))
     if is_locked(folder.path) or not all(job.waiting for job in jobs):
         state = "running"
     elif progress.epochs_done >= config.total_reload:

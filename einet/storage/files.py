@@ -18,6 +18,11 @@ PARTIAL = ".partial"
 Arrays = Mapping[str, np.ndarray]
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expands `~`, which a shell leaves alone after `--FLAG=`."""
+    return Path(os.path.expanduser(path))
+
+
 def write_synced(path: Path, content: bytes | Arrays) -> None:
     """Writes bytes, or arrays as a versioned `.npz`, all the way to the disk."""
     with path.open("wb") as file:
@@ -31,7 +36,8 @@ def write_synced(path: Path, content: bytes | Arrays) -> None:
 
 
 def write_atomically(path: Path, content: bytes | Arrays) -> None:
-    partial = path.with_name(PARTIAL)  # not `path`'s own name, which readers may look for
+    # Only the name's first word: TensorBoard reads any file with "tfevents" in its name.
+    partial = path.with_name(f".{path.name.partition('.')[0]}{PARTIAL}")
     try:
         write_synced(partial, content)
         partial.replace(path)

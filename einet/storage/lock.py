@@ -15,6 +15,10 @@ NAME = ".lock"
 _ATTEMPTS = 10  # `is_locked` holds the lock for an instant, which must not turn a trainer away
 
 
+class BusyError(InputError):
+    """Another process has the run folder."""
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     descriptor = os.open(folder / NAME, os.O_RDWR | os.O_CREAT, 0o666)
@@ -24,7 +28,7 @@ def locked(folder: Path) -> Iterator[None]:
                 break
             time.sleep(0.05)
         else:
-            raise InputError(f"Another process is training in {folder}; use another --RUN_DIR.")
+            raise BusyError(f"Another process is training in {folder}; use another --RUN_DIR.")
         yield
     finally:
         os.close(descriptor)

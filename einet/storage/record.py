@@ -61,6 +61,7 @@ class Record:
         """What tells this run from others, apart from its seed."""
         settings = {**self.task.fixed(), **self.config.fixed()}
         del settings["seed"]
+        settings["extended_from"] = self.horizon if self.horizon != self.config.total_reload else 0
         return settings
 
     def flags(self) -> list[str]:
@@ -78,18 +79,16 @@ class Record:
         config, spec = self.config, self.spec
         # Settings that are off stay out of the hash, so that a new switch moves no old run.
         identity = {name: value for name, value in self.settings.items() if value}
-        if not self.task.environment:
-            identity["spec"] = _spec_to_json(spec)
         words = [config.agent, config.network, architecture(config)]
         words += [f"N{spec.n_items}", f"K{spec.n_picks}", short_hash(identity)]
         name = "_".join(word for word in dict.fromkeys(words) if word != "NONE")
-        return Path(RUNS, self.task.environment or "custom", name, f"seed_{config.seed}")
+        return Path(RUNS, self.task.environment, name, f"seed_{config.seed}")
 
     def write(self, path: Path) -> None:
         content = {
             **vars(self),
             "task": self.task.given(),
-            "spec": _spec_to_json(self.spec),
+            "spec": asdict(replace(self.spec, defaults=dict(self.spec.defaults))),
             "config": self.config.given(),
         }
         files.write_atomically(path, files.to_json(content))
@@ -132,7 +131,3 @@ def _network_shape(record: Record) -> dict[str, object]:
 def short_hash(content: Any) -> str:
     """Eight hex digits that depend on all of `content`, which JSON must be able to hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def _spec_to_json(spec: Spec) -> dict[str, Any]:
-    return asdict(replace(spec, defaults=dict(spec.defaults)))

@@ -20,7 +20,7 @@ _CONFIG = "config.json"
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = files.user_path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics_path = self.path / "metrics.csv"
         self.config_path = self.path / _CONFIG
@@ -32,13 +32,13 @@ class RunFolder:
     @classmethod
     def find(cls, root: str | os.PathLike[str]) -> list[RunFolder]:
         """All runs at or below `root`."""
-        if not Path(root).expanduser().is_dir():
+        if not os.path.isdir(files.user_path(root)):
             raise InputError(f"There is no folder {root}.")
-        found = (cls(path.parent) for path in sorted(Path(root).expanduser().rglob(_CONFIG)))
+        found = (cls(path.parent) for path in sorted(files.user_path(root).rglob(_CONFIG)))
         return [folder for folder in found if folder._is_ours()]
 
     def exists(self) -> bool:
-        return self.config_path.is_file()
+        return os.path.isfile(self.config_path)
 
     def record(self) -> Record:
         if not self.exists():
@@ -80,9 +80,12 @@ class RunFolder:
             return str(files.read_json(self._failure_path)["message"])
         except FileNotFoundError:
             return None
+        except (KeyError, ValueError):
+            return "It could not note why; the disk may have been full."
 
     def note_failure(self, message: str) -> None:
         with contextlib.suppress(OSError):  # the failure may be a full disk
+            self._failure_path.touch()
             files.write_atomically(self._failure_path, files.to_json({"message": message}))
 
     def clear_failure(self) -> None:

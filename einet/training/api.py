@@ -12,6 +12,7 @@ from einet.config.task import TaskConfig
 from einet.errors import EinetError, log
 from einet.storage.checkpoints import Checkpoint, Progress
 from einet.storage.lock import locked
+from einet.training import runtime
 from einet.training.display import showing
 from einet.training.pause import Pause, Paused, in_background
 from einet.training.plan import Plan, check_catch_up, plan_run
@@ -55,7 +56,7 @@ def train(
     Args:
         env: The task.
         config: How to learn; on resume, what is left out comes from the run.
-        run_dir: By default, a folder under `results/runs` that is named after the settings.
+        run_dir: The run folder. Built-in tasks have a default, named after the settings.
         reload_ep: Stop at the end of this epoch, counting from 0.
         max_minutes: Save and pause after this long.
     """
@@ -112,7 +113,8 @@ def _train(
         env = make_env()
         from einet.training.engine import Engine
 
-        return Engine(env, plan.record, checkpoint)
+        with runtime.explained_exhaustion():
+            return Engine(env, plan.record, checkpoint)
 
     progress = checkpoint.progress if checkpoint else Progress()
     with showing(progress, plan.target_epochs * plan.record.config.epoch_steps) as display:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from einet.config.settings import Settings, flag
 from einet.config.task import TaskConfig
 from einet.errors import InputError, log
 from einet.problem.spec import Spec
+from einet.storage.files import user_path
 from einet.storage.lock import locked
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
@@ -32,7 +34,9 @@ class Plan:
         """Makes the run folder, if it is not there."""
         try:
             self.folder.path.mkdir(parents=True, exist_ok=True)
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
             raise InputError(
                 f"--RUN_DIR must be a folder that you can write to, not {self.folder}: "
                 f"{error.strerror}."
@@ -54,25 +58,35 @@ class Plan:
 
 
 def plan_run(
-    task: TaskConfig, spec: Spec, given: Config, launch: Launch, run_dir: str | Path | None
+    task: TaskConfig,
+    spec: Spec,
+    given: Config,
+    launch: Launch,
+    run_dir: str | Path | None,
+    memory: int | None = None,
 ) -> Plan:
-    """Plans a new run, or the next stretch of the one in `run_dir`. `task` is resolved."""
+    """Plans a new run, or the next stretch of the one in `run_dir`. `task` is resolved.
+
+    `memory` is what the run will have, in bytes, if that is not what this process has.
+    """
     launch = launch.with_defaults()
     if given.warm_start:
-        given = replace(given, warm_start=str(Path(given.warm_start).expanduser().resolve()))
+        given = replace(given, warm_start=str(user_path(given.warm_start).resolve()))
     if run_dir is None:
+        if not task.environment:
+            raise InputError("Give run_dir: einet cannot tell your own environments apart.")
         run_dir = _new_record(task, spec, given).default_folder()
     folder = RunFolder(run_dir)
     if folder.exists():
         record = _resumed_record(folder, task, spec, given)
     else:
-        if folder.metrics_path.exists() or folder.checkpoints.path.exists():
+        if os.path.exists(folder.metrics_path) or os.path.exists(folder.checkpoints.path):
             raise InputError(f"--RUN_DIR={folder} holds results but no config.json; name another.")
         record = _new_record(task, spec, given)
         _check_warm_start(record)
         if record.config.learns and record.config.warmup_steps >= record.config.total_steps:
             log.warning("The run ends within its --WARMUP_STEPS, so it will learn nothing.")
-    _check_memory(record)
+    _check_memory(record, memory or _memory_bytes())
 
     n_epochs = given.total_reload or record.config.total_reload
     if launch.reload_ep is None:
@@ -121,12 +135,20 @@ def _resumed_record(folder: RunFolder, task: TaskConfig, spec: Spec, given: Conf
             f"--TOTAL_RELOAD must be at least {stored.horizon} or left out to resume {folder}, "
             f"not {n_epochs}."
         )
-    if given.warm_start and stored.config.warm_start:  # the other run may have moved since
-        given = replace(given, warm_start=stored.config.warm_start)
+    if _has_moved(stored.config.warm_start, given.warm_start):
+        stored = replace(stored, config=replace(stored.config, warm_start=given.warm_start))
     check_unchanged(folder, replace(given, total_reload=stored.config.total_reload), stored.config)
     upkeep = {name: value for name, value in given.given().items() if name not in given.fixed()}
-    longest = max(n_epochs, stored.config.total_reload)
-    return replace(stored, config=replace(stored.config, **upkeep, total_reload=longest))
+    if (
+        n_epochs < stored.config.total_reload
+        and n_epochs <= folder.checkpoints.progress().epochs_done
+    ):
+        n_epochs = stored.config.total_reload  # an earlier command, run again, shortens nothing
+    return replace(stored, config=replace(stored.config, **upkeep, total_reload=n_epochs))
+
+
+def _has_moved(old: str, new: str | None) -> bool:
+    return bool(old and new and not RunFolder(old).exists() and RunFolder(new).exists())
 
 
 def _check_warm_start(record: Record) -> None:
@@ -145,10 +167,10 @@ def _check_warm_start(record: Record) -> None:
         )
 
 
-def _check_memory(record: Record) -> None:
+def _check_memory(record: Record, memory: int) -> None:
     if not record.config.learns:
         return
-    spec, memory = record.spec, _memory_bytes()
+    spec = record.spec
     item_bytes = 4 * spec.item_bounds.size + 1 + spec.n_commands
     context_bytes = 4 * spec.context_bounds.size + 1
     row_bytes = spec.n_items * item_bytes + spec.n_context * context_bytes + 8 * spec.n_picks + 6

@@ -8,10 +8,12 @@ import gc
 import os
 import platform
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from einet.errors import EinetError, log
+from einet.storage.files import user_path
 from einet.storage.record import package_versions, short_hash
 
 if TYPE_CHECKING:
@@ -52,17 +54,25 @@ def compile(program: Program[Any]) -> None:
     """Compiles, or loads from the cache, mending the cache if that is damaged."""
     import tensorflow as tf
 
-    try:
+    with explained_exhaustion():
         try:
             program.compile()
         except tf.errors.OpError:
             if not _clear_cache():
                 raise
             program.compile()
-    except tf.errors.ResourceExhaustedError as error:
+
+
+@contextlib.contextmanager
+def explained_exhaustion() -> Iterator[None]:
+    import tensorflow as tf
+
+    try:
+        yield
+    except (MemoryError, tf.errors.ResourceExhaustedError) as error:
         raise EinetError(
             "Out of memory, or of disk space for the compilation cache (EINET_CACHE_DIR moves "
-            f"it): {error.message.strip().splitlines()[0]}"
+            f"it): {' '.join(str(error).split())[:200]}"
         ) from None
 
 
@@ -101,7 +111,7 @@ def _make_cache_folder() -> Path | None:
     if not root or {'"', "\\"} & set(root):
         return None
     identity = short_hash([package_versions(), _processor(), os.environ.get("XLA_FLAGS")])
-    folder = Path(root).expanduser().absolute() / f"xla_{identity}"
+    folder = user_path(root).absolute() / f"xla_{identity}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

@@ -52,6 +52,7 @@ def assert_refused(result, *phrases):
         ("--WARM_START=nowhere", ["--WARM_START", "not a run folder"]),
         ("--RUN_DIR=", ["--RUN_DIR"]),
         ("--RUN_DIR=/dev/null/run", ["--RUN_DIR"]),
+        ("--RUN_DIR=" + "x" * 300, ["--RUN_DIR", "too long"]),
         ("--network=shared", ["did you mean --NETWORK?"]),
         ("--GAMMA", ["GAMMA"]),
         ("--CATCH_UP=perhaps", ["CATCH_UP"]),
@@ -71,6 +72,7 @@ def test_bad_input_gets_one_sentence_and_writes_nothing(cli, tmp_path, arguments
         ("--SEED=1", "--SEED must be 0"),
         ("--N_CHOOSE=2", "--N_CHOOSE must be 4"),
         ("--ENVIRONMENT=circle_env", "--ENVIRONMENT must be 'predator_prey_discrete'"),
+        ("--WARM_START=other", "--WARM_START must be ''"),
         ("--TOTAL_RELOAD=5", "--TOTAL_RELOAD must be at least 10"),
     ],
 )

@@ -24,7 +24,7 @@ class Queue:
     def submit(self, script, log, *options):
         name = script.read_text().partition("--job-name=")[2].split()[0]
         self.submitted.append(options)
-        self.jobs.append(Job(str(len(self.submitted)), "PENDING", "N/A", name))
+        self.jobs.append(Job(str(len(self.submitted)), "PENDING", "N/A", "Priority", name))
         return self.jobs[-1].id
 
     def cancel(self, jobs):
@@ -45,6 +45,7 @@ def queue(monkeypatch):
     fake = Queue()
     monkeypatch.setenv("SLURM_JOB_ID", "0")
     monkeypatch.setattr(slurm, "submit", fake.submit)
+    monkeypatch.setattr(slurm, "check", lambda _: None)
     monkeypatch.setattr(slurm, "cancel", fake.cancel)
     monkeypatch.setattr(slurm, "queue", lambda: list(fake.jobs))
     return fake
@@ -64,7 +65,7 @@ def test_a_dry_run_prints_the_script_and_writes_nothing(cli, tmp_path):
     directives = [
         shlex.split(line)[1] for line in script.splitlines() if line.startswith("#SBATCH")
     ]
-    expected = "--partition=gpu --gres=gpu:2 --time=1-12 --mem=8G --qos=long --signal=B:USR1@120"
+    expected = "--partition=gpu --gres=gpu:2 --time=1-12 --mem=8192M --qos=long --signal=B:USR1@120"
     assert {*expected.split(), f"--account={AWKWARD}"} < set(directives)
     assert "--GAMMA=0.5" in script
     assert list(tmp_path.iterdir()) == []
@@ -82,7 +83,15 @@ def test_user_text_stays_text_when_the_script_runs(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "argument", ["--TIME=soon", "--TIME=0", "--MEMORY=lots", "--PARTITION=a\nrm x", "--SBATCH=qos"]
+    "argument",
+    [
+        "--TIME=soon",
+        "--TIME=0",
+        "--MEMORY=lots",
+        "--PARTITION=a\nrm x",
+        "--SBATCH=qos",
+        "--SBATCH=--job-name=mine",
+    ],
 )
 def test_bad_resources(cli, tmp_path, argument):
     status, _, error = cli("submit", argument)
@@ -123,6 +132,37 @@ def test_a_busy_controller_is_asked_again(chain, queue, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
     assert queue.run_next(chain, lambda: 75) == 75
     assert len(queue.jobs) == 1
+
+
+def test_a_link_that_pauses_makes_sure_of_its_successor(chain, queue):
+    queue.run_next(chain, lambda: queue.cancel(queue.jobs[1:]) or 75)
+    assert len(queue.jobs) == 1
+
+
+def test_a_lock_that_is_still_held_does_not_end_the_chain(cli, chain, queue, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with locked(chain.folder.path):
+        assert queue.run_next(chain, lambda: locked(chain.folder.path).__enter__()) == 75
+    assert "job 2 pending (Priority)" in cli("status", "run")[1]
+
+
+def test_damaged_notes_do_not_stop_status(cli, chain):
+    for name in ("failure.json", "slurm/chain.json"):
+        (chain.folder.path / name).write_text("")
+    assert "disk may have been full" in cli("status", "run")[1]
+
+
+def test_replay_must_fit_the_jobs_memory(cli):
+    assert "--BUFFER_SIZE" in cli("submit", "--DRY_RUN", "--BUFFER_SIZE=5e6", "--MEMORY=500M")[2]
+    assert cli("submit", "--DRY_RUN", "--BUFFER_SIZE=2e9", "--MEMORY=2T")[0] == 0
+
+
+def test_an_extension_can_be_taken_back_but_not_what_is_done(cli, queue):
+    folder = fake_run("run", [0.5], epochs_done=10)
+    for asked, stored in ((200, 200), (12, 12), (10, 12)):
+        queue.jobs.clear()
+        assert cli("submit", "--RUN_DIR=run", f"--TOTAL_RELOAD={asked}")[0] == 0
+        assert folder.record().config.total_reload == stored
 
 
 def test_a_crash_in_python_ends_the_chain(chain, queue):
@@ -209,6 +249,7 @@ def test_a_file_and_the_command_line_give_the_same_sweep(cli):
         ("flags: {GAMMA: 0.5}\ngrid: {GAMMA: [0.6]}", "only one"),
         ("random: {GAMMA: 'uniform(0.9, 0.1)'}\ntrials: 2", "rising"),
         ("random: {GAMMA: 'uniform(0.1, 0.9)'}", "--TRIALS"),
+        ("grid: {LAYERS: [3, 4]}", "would learn the same"),
         ("gird: {}", "not gird"),
         ("grid: [", "not valid YAML"),
         ("", "name: value"),

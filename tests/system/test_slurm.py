@@ -101,6 +101,12 @@ def test_a_real_failure_leaves_no_job_waiting(flag, note):
     assert Path("run/slurm/log.txt").read_text().count("Queued") <= 1
 
 
+def test_a_job_that_could_never_start_is_refused(tmp_path):
+    for flag in ("--PARTITION=typo", "--GPUS=9"):
+        assert "Slurm cannot run" in call("submit", flag, expect=2).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_sweep_as_an_array_of_chains():
     output = call("sweep", *QUICK, "--SLURM", "--SEEDS=0,1", "--SWEEP_DIR=a sweep").stdout
     assert "array" in output
