@@ -16,8 +16,8 @@ from run import flags, process, train
 from run.planning import Place
 
 _EPISODES = 20
-_TRANSFER = {"defaults/circles": 200}  # another N to score on
-_POLICIES = {"defaults/prey": "prey", "defaults/circles": "circles"}  # seed 0 is shipped
+_TRANSFER = {"targets/circles_n50": 200, "targets/circles_n200": 50}  # another N to score on
+_POLICIES = {"targets/prey_k7": "prey", "targets/circles_n50": "circles"}  # seed 0 is shipped
 
 
 def main(argv: Sequence[str]) -> int:

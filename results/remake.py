@@ -37,13 +37,14 @@ def main(argv: Sequence[str]) -> int:
         if not matches:
             raise InputError(f"{word!r} is none of {', '.join(map(str, known))}, nor a study.")
         chosen += matches
+    runs = [(each, seed) for each in dict.fromkeys(chosen) for seed in each.seeds]
+    runs.sort(key=lambda run: run[1])  # later seeds then find their program compiled
     plans = [
         plan_from(
             flags.parse([f"--flagfile={each.flagfile}", f"--SEED={seed}"], None, *TRAINING),
             each.workplace(seed),
         )
-        for each in dict.fromkeys(chosen)
-        for seed in each.seeds
+        for each, seed in runs
         if not (options.missing and (each.published(seed) / SCORES).exists())
     ]
     for plan in plans:
