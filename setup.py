@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "einet/__init__.py").read_text("utf-8"))[0]
+ONNX = ["tf2onnx>=1.17"]
 PLOT = ["matplotlib>=3.9", "pillow>=10"]
 
 setup(
@@ -18,6 +19,7 @@ setup(
     package_data={"einet": ["py.typed"]},
     install_requires=[
         "absl-py>=2.1",
+        "gymnasium>=1.2",
         "numpy>=2.2",
         "pyyaml>=6",
         "rich>=13",
@@ -27,8 +29,20 @@ setup(
     ],
     extras_require={
         "plot": PLOT,
+        "onnx": ONNX,
+        "benchmark": ["stable-baselines3>=2.6"],
         "cuda": ["tensorflow[and-cuda]>=2.22,<3"],
-        "dev": [*PLOT, "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+        "dev": [
+            *PLOT,
+            *ONNX,
+            "mpe2",
+            "mypy",
+            "onnxruntime",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "types-PyYAML",
+        ],
     },
     entry_points={"console_scripts": ["einet = run.__main__:console"]},
 )

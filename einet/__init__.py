@@ -15,15 +15,21 @@ if TYPE_CHECKING:
     from einet.problem.seeds import Seed
     from einet.problem.spec import Bounds, Spec
     from einet.problem.types import Action, Environment, Observation, Outcome
-    from einet.training.api import Result, train
+    from einet.training.api import Trainer, train
+    from einet.training.callbacks import Callback, EarlyStop, Episode
+    from einet.training.checks import check_env
+    from einet.training.session import Result
 
 __version__ = "0.1.0"
 __all__ = [
     "Action",
     "Bounds",
+    "Callback",
     "Config",
+    "EarlyStop",
     "EinetError",
     "Environment",
+    "Episode",
     "InputError",
     "Observation",
     "Outcome",
@@ -31,6 +37,8 @@ __all__ = [
     "Result",
     "Seed",
     "Spec",
+    "Trainer",
+    "check_env",
     "load_policy",
     "train",
 ]
@@ -42,7 +50,10 @@ _HOMES = {
     "problem.seeds": ("Seed",),
     "problem.spec": ("Bounds", "Spec"),
     "problem.types": ("Action", "Environment", "Observation", "Outcome"),
-    "training.api": ("Result", "train"),
+    "training.api": ("Trainer", "train"),
+    "training.callbacks": ("Callback", "EarlyStop", "Episode"),
+    "training.checks": ("check_env",),
+    "training.session": ("Result",),
 }
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -20,7 +20,17 @@ class Program(Generic[Output]):
         self.traced = self._trace()
 
     def __call__(self, *arguments: Any) -> Output:
-        return self.traced(*arguments)
+        return self.traced(*tf.nest.flatten(arguments))
+
+    def given(self, *leading: Any) -> Callable[..., Output]:
+        """Fixes the first arguments, for many quick calls that take and give NumPy arrays."""
+        traced, fixed = self.traced, tf.nest.flatten(leading)
+
+        def call(*rest: Any) -> Output:
+            outputs = traced(*fixed, *map(tf.constant, tf.nest.flatten(rest)))
+            return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
+
+        return call
 
     def compile(self) -> None:
         """Runs the example, so that no later call has to compile. It may be tried again."""
@@ -31,8 +41,11 @@ class Program(Generic[Output]):
             raise
 
     def _trace(self) -> Any:
-        function = tf.function(self._function, jit_compile=True, autograph=False)
-        return function.get_concrete_function(*self._example)
+        def program(*leaves: tf.Tensor) -> Output:
+            return self._function(*tf.nest.pack_sequence_as(self._example, leaves))
+
+        function = tf.function(program, jit_compile=True, autograph=False)
+        return function.get_concrete_function(*tf.nest.flatten(self._example))
 
 
 def repeat(body: Callable[[Carry, tf.Tensor], Carry], carry: Carry, length: int) -> Carry:

@@ -11,26 +11,33 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from einet import export
 from einet.errors import InputError
-from einet.learning import acting
-from einet.learning.agents import build_agent
+from einet.learning.players import build_agent
 from einet.learning.snapshots import Snapshot
+from einet.networks.weights import Parameters
 from einet.problem.seeds import Seed
-from einet.problem.types import NO_PICK, Action, Observation
-from einet.storage.files import Arrays
+from einet.problem.types import NO_PICK, Action, AllowedAfter, Observation
+from einet.storage.files import Arrays, user_path
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 
 
-def load_policy(run_dir: str | os.PathLike[str], which: str | int = "latest") -> Policy:
+def load_policy(
+    run_dir: str | os.PathLike[str],
+    which: str | int = "latest",
+    *,
+    allowed_after: AllowedAfter | None = None,
+) -> Policy:
     """Loads a run's averaged weights.
 
     Args:
         run_dir: The run folder.
         which: "latest", "best" for the best tested, or an epoch that `keep_every` kept.
+        allowed_after: The environment's hook, if it had one: a run folder holds no code.
     """
     folder = RunFolder(run_dir)
-    return Policy(folder.record(), folder.policy(which))
+    return Policy(folder.record(), folder.policy(which), allowed_after)
 
 
 class Policy:
@@ -50,22 +57,24 @@ class Policy:
         config: The settings that it was trained with.
     """
 
-    def __init__(self, record: Record, arrays: Arrays) -> None:
+    def __init__(self, record: Record, arrays: Arrays, hook: AllowedAfter | None = None) -> None:
+        if record.constrained and hook is None:
+            raise InputError("This policy learnt under a hook: pass it as allowed_after.")
         self.spec = spec = record.spec
         self.config = record.config
-        self._agent = build_agent(record.config, spec)
-        layout = self._agent.network.layout
-        snapshot = Snapshot.from_arrays(layout, arrays)
-        self._parameters = layout.unpack(snapshot.weights)
+        self._agent = build_agent(record.config, spec, hook)
+        snapshot = Snapshot.from_arrays(self._agent.network, arrays)
+        parameters = snapshot.parameters(self._agent.network.layout)
+        self._arrays = tf.nest.map_structure(np.asarray, parameters)
         self._q_offset = snapshot.q_offset(record.config.gamma)
         self._calls = itertools.count()
         # Plain graphs with open sizes: XLA would compile again for each new N or batch.
-        observation = Observation(
-            items=tf.TensorSpec([None, None, spec.item_bounds.size]),
-            context=tf.TensorSpec([None, None, spec.context_bounds.size]),
-            mask=tf.TensorSpec([None, None], tf.bool),
-            context_mask=tf.TensorSpec([None, None], tf.bool),
-            allowed=tf.TensorSpec([None, None, spec.n_commands], tf.bool),
+        self._signature = observation = Observation(
+            items=tf.TensorSpec([None, None, spec.item_bounds.size], name="items"),
+            context=tf.TensorSpec([None, None, spec.context_bounds.size], name="context"),
+            mask=tf.TensorSpec([None, None], tf.bool, "mask"),
+            context_mask=tf.TensorSpec([None, None], tf.bool, "context_mask"),
+            allowed=tf.TensorSpec([None, None, spec.n_commands], tf.bool, "allowed"),
         )
         earlier = Action(*[tf.TensorSpec([None, None], tf.int32)] * 2)
         tick = tf.TensorSpec([], tf.int64)
@@ -98,19 +107,32 @@ class Policy:
         context_mask: ArrayLike | None = None,
         allowed: ArrayLike | None = None,
     ) -> np.ndarray:
-        """Returns Q [N, C] for the pick after `picks` and `commands`; -inf where not allowed."""
+        """Returns Q [N, C] for the pick after `picks` and `commands`; -inf where not allowed.
+
+        Where a step can stop early there is one more row, so that q[-1, 0] is the stop's value.
+        """
         observation, batch = self._observation(items, context, mask, context_mask, allowed)
         q = self._q(observation, self._earlier(picks, commands, observation)).numpy()
         return q.reshape(*batch, *q.shape[1:])
 
-    def _decide(self, observation: Observation, tick: tf.Tensor) -> Action:
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes `act` as an ONNX file if the name ends in `.onnx`, and otherwise a SavedModel."""
+        if self.config.agent == "CENTRAL_GREEDY":
+            raise InputError("CENTRAL_GREEDY picks its items at random, which an export cannot.")
+        export.write(self._decide, self._signature, self.spec, user_path(path))
+
+    @property
+    def _parameters(self) -> Parameters:
+        """Constants of the graph that is being traced, so that an export holds them."""
+        return tf.nest.map_structure(tf.constant, self._arrays)
+
+    def _decide(self, observation: Observation, tick: tf.Tensor | int = 0) -> Action:
         seed = Seed(self.config.seed, tick, tf.shape(observation.items)[0])
         choose = self._agent.chooser(observation, seed)
         return self._agent.decide(self._parameters, observation, choose).action
 
     def _next_q(self, observation: Observation, earlier: Action) -> tf.Tensor:
-        options = acting.options_after(self._agent.network, self._parameters, observation, earlier)
-        return options.q + self._q_offset
+        return self._agent.options_after(self._parameters, observation, earlier).q + self._q_offset
 
     def _observation(
         self, items: Any, context: Any, mask: Any, context_mask: Any, allowed: Any

@@ -1,5 +1,10 @@
-"""The built-in tasks, with the rules published by Song et al. (IJCAI 2019)."""
+"""The built-in tasks: those of Song et al. (IJCAI 2019), queues and slates."""
+
+import pkgutil
 
 from envs.catalog import make, resolve, spec_of
 
 __all__ = ["make", "resolve", "spec_of"]
+
+# Python prefers this package to a project's own `envs` folder that has no __init__.py.
+__path__ = pkgutil.extend_path(__path__, __name__)

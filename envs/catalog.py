@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from einet.config.settings import flag
 from einet.config.task import TaskConfig
 from einet.errors import InputError
 from einet.problem.spec import Bounds, Spec
-
-if TYPE_CHECKING:
-    from envs.task import Task
 
 
 class _Entry(NamedTuple):
@@ -22,6 +20,7 @@ class _Entry(NamedTuple):
     command_counts: tuple[int, ...]
     episode_steps: int
     learner_defaults: Mapping[str, Any]
+    traits: Mapping[str, Any] = {}  # fields of `Spec`; by default, those of things on a plane
 
 
 _CIRCLES = {
@@ -42,9 +41,18 @@ _PLANE = {
     "step_cost": 0.005,
     "wall_cost": 0.02,
 }
-_CIRCLE_LEARNER = {"gamma": 0.97, "lambda_step": 0.8, "final_eps": 0.02}
+_QUEUES = {"n_equivariant": 20, "n_choose": 4, "n_subact": 1, "n_features": 9}
+_SLATES = {"n_equivariant": 10, "n_invariant": 6, "n_choose": 3, "n_subact": 1, "n_features": 4}
+# Features and rewards of these tasks are of about unit size as they are.
+_CIRCLE_LEARNER = {"normalize": False, "gamma": 0.97, "lambda_step": 0.8, "final_eps": 0.02}
 # Predators need to know of the picked ones only: item pairs cost much and gain little here.
-_PREY_LEARNER = {"gamma": 0.9, "lambda_step": 0.7, "final_eps": 0.05, "item_pairs": False}
+_PREY_LEARNER = {
+    "normalize": False,
+    "gamma": 0.9,
+    "lambda_step": 0.7,
+    "final_eps": 0.05,
+    "item_pairs": False,
+}
 
 _TASKS = {
     "predator_prey_discrete": _Entry(
@@ -79,12 +87,38 @@ _TASKS = {
         episode_steps=2500,
         learner_defaults=_CIRCLE_LEARNER,
     ),
+    "queue_scheduling": _Entry(
+        "envs.queues",
+        "Queues",
+        {**_QUEUES, "arrival_rate": 0.25, "turnover": 0.01, "rule": "max_weight"},
+        command_counts=(1,),
+        episode_steps=200,
+        learner_defaults={"gamma": 0.8, "final_eps": 0.02, "item_pairs": False},
+        traits={"item_bounds": Bounds((0,) * 9, (math.inf,) * 9), "can_terminate": False},
+    ),
+    "slate_recommendation": _Entry(
+        "envs.slates",
+        "Slates",
+        {**_SLATES, "time_budget": 60},
+        command_counts=(1,),
+        episode_steps=100,
+        learner_defaults={"gamma": 1.0, "item_pairs": False},
+        traits={
+            "item_bounds": Bounds((-3, -math.inf, -3, 0), (1, math.inf, 2, 1)),
+            "context_bounds": Bounds((-3, -3), (1, 2)),
+            "shared_features": 1,
+            "stable_order": False,
+            "click_feature": 0,
+        },
+    ),
 }
 
 
 def resolve(given: TaskConfig) -> TaskConfig:
     """Fills in the task's defaults and checks the whole."""
     name = given.with_defaults().environment
+    if given.is_plugin:
+        raise InputError(f"A built-in task is one of {', '.join(_TASKS)}, not {name!r}.")
     entry = _TASKS[name]
     if foreign := sorted(set(given.given()) - {"environment", *entry.settings}):
         valid = ", ".join(map(flag, entry.settings))
@@ -100,6 +134,8 @@ def resolve(given: TaskConfig) -> TaskConfig:
         raise InputError(f"--N_SUBACT must be {valid} for {name}, not {task.n_subact}.")
     if task.n_features != (n_features := entry.settings["n_features"]):
         raise InputError(f"--N_FEATURES must be {n_features} for {name}, not {task.n_features}.")
+    if task.time_budget and not task.n_invariant:
+        raise InputError(f"--N_INVARIANT, the topics, must be at least 1 for {name}, not 0.")
     if task.grid_size and (n_agents := task.n_equivariant + task.n_invariant) >= task.grid_size**2:
         raise InputError(
             f"--N_EQUIVARIANT plus --N_INVARIANT must be below the {task.grid_size**2} cells of "
@@ -111,26 +147,32 @@ def resolve(given: TaskConfig) -> TaskConfig:
 def spec_of(given: TaskConfig) -> Spec:
     task = resolve(given)
     entry = _TASKS[task.environment]
-    if task.max_radius:
-        bounds = Bounds((-0.5, -0.5, 0), (0.5, 0.5, task.max_radius))
-    else:
-        bounds = Bounds((-1, -1), (1, 1))
     return Spec(
         n_items=task.n_equivariant,
         n_picks=task.n_choose,
         n_commands=task.n_subact,
-        n_context=task.n_invariant,
-        item_bounds=bounds,
-        context_bounds=bounds,
-        shared_features=bounds.size,
+        n_context=task.n_invariant or 0,
         episode_steps=entry.episode_steps,
-        can_terminate=False,
-        stable_order=task.sorted == 0,
         defaults=entry.learner_defaults,
+        **(entry.traits or _on_a_plane(task)),
     )
 
 
-def make(environment: str | None = None, **settings: Any) -> Task:
+def _on_a_plane(task: TaskConfig) -> dict[str, Any]:
+    if task.max_radius:
+        bounds = Bounds((-0.5, -0.5, 0), (0.5, 0.5, task.max_radius))
+    else:
+        bounds = Bounds((-1, -1), (1, 1))
+    return {
+        "item_bounds": bounds,
+        "context_bounds": bounds,
+        "shared_features": bounds.size,
+        "can_terminate": False,
+        "stable_order": task.sorted == 0,
+    }
+
+
+def make(environment: str | None = None, **settings: Any) -> Any:
     """Builds a task from its name and any task flags in lower case, such as `n_choose=4`."""
     task = resolve(TaskConfig(environment=environment, **settings))  # type: ignore[arg-type]
     entry = _TASKS[task.environment]

@@ -20,7 +20,8 @@ import tensorflow as tf
 
 from einet.loops import scan
 from einet.problem.types import Action, Observation
-from envs.task import MOVES, Events, Scene, Task, per_item, squared_distances
+from envs.task import MOVES, Events, Scene, Task, squared_distances
+from envs.tools import per_item
 
 _BURST_RADIUS = 0.01
 _RESPAWN_SCALE = np.array([1, 1, 0.01], np.float32)

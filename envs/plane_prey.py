@@ -18,7 +18,8 @@ import tensorflow as tf
 from einet.problem.seeds import below
 from einet.problem.types import Action, Observation
 from envs.prey import PreyTask, hunt_in_pairs
-from envs.task import LEFT, MOVES, STAY, Events, Scene, per_item, squared_distances
+from envs.task import LEFT, MOVES, STAY, Events, Scene, squared_distances
+from envs.tools import per_item
 
 
 class PlanePrey(PreyTask):

@@ -1,4 +1,4 @@
-"""What the built-in tasks have in common: two sets of things on a plane, and their order."""
+"""What the paper's tasks have in common: two sets of things on a plane, and their order."""
 
 from __future__ import annotations
 
@@ -96,13 +96,6 @@ class Task(ABC):
             draws = self._draw(seed, 1, 1)
             return Scene(*(_sort(x, [key[..., 0]]) for x, key in zip(scene, draws, strict=True)))
         return scene
-
-
-def per_item(action: Action, n_items: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Whether each item is picked [B, N], and its command, which is 0 if it is not."""
-    is_pick = action.picks[..., None] == tf.range(n_items)  # [B, K, N]
-    commands = tf.reduce_sum(tf.where(is_pick, action.commands[..., None], 0), axis=1)
-    return tf.reduce_any(is_pick, axis=1), commands
 
 
 def squared_distances(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

@@ -5,17 +5,27 @@ from __future__ import annotations
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-import envs
+from einet.config.task import TaskConfig
 from einet.errors import ExitStatus
+from einet.reports.intervals import Interval
 from einet.storage import checkpoints, files, metrics
 from einet.storage.run_folder import RunFolder
 from einet.training import runtime
 from results.catalog import HERE, SCORES, Experiment
-from run import flags, process, train
-from run.planning import Place
+from run import flags, process, tasks, train
+from run.planning import TRAINING, Place
 
 _EPISODES = 20
+_MORE_EPISODES = {  # where episodes are short, or differ much
+    "queue_scheduling": 2000,
+    "slate_recommendation": 2000,
+    "gym:FrozenLake-v1": 2000,
+    "gym:CartPole-v1": 100,
+    "gym:Acrobot-v1": 100,
+    "mpe2.simple_spread_v3:parallel_env": 300,
+}
 _TRANSFER = {"targets/circles_n50": 200, "targets/circles_n200": 50}  # another N to score on
 _POLICIES = {"targets/prey_k7": "prey", "targets/circles_n50": "circles"}  # seed 0 is shipped
 
@@ -23,10 +33,11 @@ _POLICIES = {"targets/prey_k7": "prey", "targets/circles_n50": "circles"}  # see
 def main(argv: Sequence[str]) -> int:
     if status := train.main(argv):
         return status
-    folder = RunFolder(flags.parse(argv, __doc__, Place).get(Place).run_dir)
+    folder = RunFolder(flags.parse(argv, __doc__, Place, *TRAINING).get(Place).run_dir)
     experiment, record = Experiment(*folder.path.parts[-3:-1]), folder.record()
-    sizes = {record.task.n_equivariant, _TRANSFER.get(str(experiment), record.task.n_equivariant)}
-    scores = {str(n): _score(folder, n) for n in sorted(sizes)}
+    scores = {record.spec.n_items: _score(folder, record.task)}
+    if n := _TRANSFER.get(str(experiment)):
+        scores[n] = _score(folder, replace(record.task, n_equivariant=n))
 
     published = _begin_copy(folder, RunFolder(experiment.published(record.config.seed)))
     files.write_atomically(published.path / SCORES, files.to_json({"by_n": scores}))
@@ -37,22 +48,24 @@ def main(argv: Sequence[str]) -> int:
     return ExitStatus.DONE
 
 
-def _score(folder: RunFolder, n_items: int) -> list[float]:
+def _score(folder: RunFolder, task: TaskConfig) -> dict[str, Any]:
+    """The mean over fresh episodes, and the margin of its 95% interval."""
     runtime.start(None)
     from einet.training.trial import Trial
 
     record = folder.record()
-    env = envs.make(**replace(record.task, n_equivariant=n_items).given())
-    trial = Trial(env, record, folder.policy() if record.config.learns else {}, record.config.seed)
-    return [round(score, 5) for score in trial.scores(_EPISODES)]
+    policy = folder.policy() if record.config.learns else {}
+    trial = Trial(tasks.make(task), record, policy, record.config.seed)
+    return Interval.of(trial.scores(_MORE_EPISODES.get(task.environment, _EPISODES)))._asdict()
 
 
 def _begin_copy(source: RunFolder, copy: RunFolder) -> RunFolder:
     """Replaces `copy` with the settings and the test curve of `source`."""
     shutil.rmtree(copy.path, ignore_errors=True)
     copy.path.mkdir(parents=True)
-    source.record().write(copy.config_path)
-    curve = [row for row in metrics.read(source.metrics_path) if row.tag == metrics.TEST_REWARD]
+    record = source.record()
+    record.write(copy.config_path)
+    curve = [row for row in metrics.read(source.metrics_path) if row.tag == record.headline]
     files.write_atomically(copy.metrics_path, metrics.HEADER + metrics.encode(curve))
     return copy
 

@@ -17,6 +17,7 @@ _COMMANDS = {
     "status": "list the runs under a folder, or cancel their chains",
     "sweep": "search over flags and seeds, here or on Slurm",
     "submit": "train as a chain of Slurm jobs",
+    "export": "write a policy as a SavedModel and an ONNX file",
     "benchmark": "measure speed and memory on this machine",
 }
 

@@ -17,7 +17,7 @@ def main(argv: Sequence[str]) -> int:
         arguments = flags.parse(argv, __doc__, *TRAINING, Place)
         run_dir = arguments.get(Place).run_dir
         chain = Chain(RunFolder(run_dir))
-        return chain.run_link(lambda: train(plan_from(arguments, run_dir), pause))
+        return chain.run_link(lambda: train(plan_from(arguments, run_dir, trains_here=True), pause))
 
 
 if __name__ == "__main__":

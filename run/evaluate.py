@@ -22,7 +22,7 @@ from einet.storage.files import Arrays, user_path
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 from einet.training import runtime
-from run import flags, process
+from run import flags, process, tasks
 from run.planning import stored_task
 
 _option = partial(setting, group="Evaluation")
@@ -52,15 +52,16 @@ def main(argv: Sequence[str]) -> int:
     task, record, arrays = _subject(options, arguments.get(TaskConfig))
     gif = user_path(options.gif) if options.gif else None
     if gif:
+        if task.is_plugin or not task.environment.startswith(("circle", "predator")):
+            raise InputError(f"--GIF draws the circle and prey tasks, not {task.environment}.")
         require_extra("PIL", "plot")
         if not gif.absolute().parent.is_dir() or gif.is_dir():
             raise InputError(f"--GIF must be a file in a folder that exists, not {options.gif}.")
 
-    runtime.start()
-    import envs
+    runtime.start(None)
     from einet.training.trial import Trial
 
-    env = envs.make(**task.given())
+    env = tasks.make(task)
     trial = Trial(env, record, arrays, options.seed)
     scores = trial.scores(options.test_episode)
     score = Interval.of(scores)
@@ -68,9 +69,10 @@ def main(argv: Sequence[str]) -> int:
         low, high = (score.mean + side * score.margin if score.n > 1 else None for side in (-1, 1))
         print(json.dumps({"score": score.mean, "low": low, "high": high, "episodes": scores}))
     else:
-        sizes = f"N={task.n_equivariant} K={task.n_choose} U={task.n_invariant}"
+        sizes = f"N={env.spec.n_items} K={env.spec.n_picks} U={env.spec.n_context}"
+        unit = "an episode" if env.spec.can_terminate else "a step"
         print(f"{record.config.agent} on {task.environment} {sizes}")
-        print(f"score {score} a step (95% interval, {score.n} episodes)")
+        print(f"score {score} {unit} (95% interval, {score.n} episodes)")
     if gif:
         from envs.pictures import animate
 
@@ -93,15 +95,15 @@ def rule_score(task: TaskConfig, train_step: int) -> float:
 
 def _subject(options: Options, given: TaskConfig) -> tuple[TaskConfig, Record, Arrays]:
     """The task to play, and the settings and weights of who plays it."""
-    import envs
-
     if not (options.run_dir or options.agent):
         raise InputError("Give --RUN_DIR for a trained run, or --AGENT=greedy or dummy for a rule.")
     folder = RunFolder(options.run_dir) if options.run_dir else None
     if folder and given.environment in (None, stored_task(folder).environment):
-        given = given.over(stored_task(folder).given())
-    task = envs.resolve(given)
-    spec = envs.spec_of(task)
+        given = given.over(tasks.tested_on(stored_task(folder)).given())
+    task = tasks.tested_on(tasks.resolve(given))
+    if task.is_plugin:
+        runtime.start(None)
+    spec = tasks.facts(task).spec
     if folder is None or options.agent:
         train_step = options.train_step or (folder and folder.record().config.train_step)
         config = presets.resolve(Config(agent=options.agent, train_step=train_step), spec)  # type: ignore[arg-type]

@@ -17,6 +17,7 @@ from einet.errors import InputError
 S = TypeVar("S", bound=Settings)
 
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
+_PLUGINS = ["module:factory", "file.py:factory"]
 _WIDTH = 100
 _INDENT = 26
 
@@ -75,7 +76,7 @@ def _entry(name: str, item: Setting) -> str:
             "/".join([choice, *(alias for alias, to in item.aliases.items() if to == choice)])
             for choice in item.choices
         )
-        text.append(f"One of {', '.join(spelt)}.")
+        text.append(f"One of {', '.join([*spelt, *item.plugins * _PLUGINS])}.")
     if item.many:
         text.append("May be repeated.")
     if item.default not in (None, "", ()):

@@ -11,7 +11,9 @@ from einet.config.task import TaskConfig
 from einet.errors import InputError
 from einet.storage.record import RUNS
 from einet.storage.run_folder import RunFolder
+from einet.training import runtime
 from einet.training.plan import Plan, check_unchanged, plan_run
+from run import tasks
 from run.flags import Arguments
 
 TRAINING = (TaskConfig, Config, Launch)
@@ -38,10 +40,13 @@ def find_runs(arguments: Arguments) -> list[RunFolder]:
     return list({folder.path.resolve(): folder for folder in found}.values())
 
 
-def plan_from(arguments: Arguments, run_dir: str | Path | None, memory: int | None = None) -> Plan:
+def plan_from(
+    arguments: Arguments,
+    run_dir: str | Path | None,
+    memory: int | None = None,
+    trains_here: bool = False,
+) -> Plan:
     """Flags that are left out come from the run in `run_dir`, if there is one."""
-    import envs
-
     task = arguments.get(TaskConfig)
     if run_dir == "":
         raise InputError("--RUN_DIR must name a folder, not be empty.")
@@ -49,10 +54,10 @@ def plan_from(arguments: Arguments, run_dir: str | Path | None, memory: int | No
         stored = stored_task(folder)
         check_unchanged(folder, task, stored)
         task = task.over(stored.given())
-    task = envs.resolve(task)
-    return plan_run(
-        task, envs.spec_of(task), arguments.get(Config), arguments.get(Launch), run_dir, memory
-    )
+    task, config, launch = tasks.resolve(task), arguments.get(Config), arguments.get(Launch)
+    if trains_here and task.is_plugin:
+        runtime.start(launch.gpu_option)  # before the user's code can use TensorFlow
+    return plan_run(task, tasks.facts(task), config, launch, run_dir, memory)
 
 
 def stored_task(folder: RunFolder) -> TaskConfig:

@@ -14,9 +14,8 @@ from pathlib import Path
 from einet.config.settings import Settings, setting
 from einet.errors import ExitStatus, InputError, log, require_extra
 from einet.reports import figures
-from einet.reports.groups import Group, group_runs, ranking
+from einet.reports.groups import Group, group_runs, headline, ranking
 from einet.storage.files import user_path
-from einet.storage.metrics import TEST_REWARD
 from run import flags, process
 from run.planning import Roots, find_runs
 
@@ -28,7 +27,9 @@ class Options(Settings):
     out: str = setting(
         str, "The files' common name; with a suffix, just that file.", "Plot", default="curves"
     )
-    tag: str = setting(str, "The metric.", "Plot", default=TEST_REWARD)
+    tag: str = setting(
+        str, "The metric; by default test/reward, or test/return for tasks that end.", "Plot"
+    )
     rule: bool = setting(
         bool,
         "Draw the simple rule's score; unless a greedy run is among the runs, this plays it.",
@@ -44,10 +45,12 @@ def main(argv: Sequence[str]) -> int:
     if not out.name or out.is_dir():
         raise InputError(f"--OUT must be a name for files, not the folder {options.out!r}.")
     paths = [out] if out.suffix in _FORMATS else [Path(f"{out}{suffix}") for suffix in _FORMATS]
-    groups = group_runs(find_runs(arguments), options.tag)
+    runs = find_runs(arguments)
+    tag = options.tag or headline(runs)
+    groups = group_runs(runs, tag)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write(groups, paths, options.tag, options.rule and options.tag == TEST_REWARD)
-    print(ranking(groups, options.tag).text())
+    write(groups, paths, tag, options.rule)
+    print(ranking(groups, tag).text())
     log.info("Wrote %s.", ", ".join(map(str, paths)))
     return ExitStatus.DONE
 
@@ -56,7 +59,9 @@ def write(groups: Sequence[Group], paths: Sequence[Path], tag: str, with_rules: 
     """Writes each file in the format that its suffix names."""
     if pictures := [path for path in paths if path.suffix in (".png", ".pdf")]:
         require_extra("matplotlib", "plot")
-        figure = figures.curves([*groups, *(_missing_rules(groups) if with_rules else ())], tag)
+        figure = figures.curves(
+            [*groups, *(_missing_rules(groups, tag) if with_rules else ())], tag
+        )
         for path in pictures:
             undated = {"CreationDate": None} if path.suffix == ".pdf" else {}
             figure.savefig(path, dpi=120, metadata=undated)
@@ -66,20 +71,21 @@ def write(groups: Sequence[Group], paths: Sequence[Path], tag: str, with_rules: 
             path.write_text(table.csv() if path.suffix == ".csv" else table.markdown(), "utf-8")
 
 
-def _missing_rules(groups: Sequence[Group]) -> list[Group]:
+def _missing_rules(groups: Sequence[Group], tag: str) -> list[Group]:
     from run.evaluate import rule_score
 
-    covered = {
-        replace(g.record.task, sorted=0) for g in groups if g.record.config.agent == "greedy"
-    }
-    by_task = {replace(group.record.task, sorted=0): group for group in groups}
+    covered = {g.record.task.scored for g in groups if g.record.config.agent == "greedy"}
+    by_task = {group.record.task.scored: group for group in groups}
     return [
         group._replace(
             record=replace(group.record, config=replace(group.record.config, agent="greedy")),
             curves=[{0: rule_score(task, group.record.config.train_step)}],
         )
         for task, group in by_task.items()
-        if task.environment and task not in covered
+        if task.environment
+        and not task.is_plugin
+        and task not in covered
+        and tag == group.record.headline
     ]
 
 

@@ -1,7 +1,7 @@
 """einet status [FOLDER ...] [flags]
 
 Lists the runs at or below each folder, by default results/runs, as running, paused, finished or
-failed, with their progress and latest test reward.
+failed, with their progress and latest test score.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Roots, Options, takes_words=True)
     if not arguments.get(Options).cancel:
         found = statuses(find_runs(arguments))
-        header = "state", "epochs", "progress", "test reward", "run", "note"
+        header = "state", "epochs", "progress", "test score", "run", "note"
         print(Table(header, list(map(_row, found))).text() if found else "No runs found.")
         return ExitStatus.DONE
     if not (arguments.words or arguments.get(Roots).run_dir):
@@ -44,7 +44,7 @@ def _row(status: Status) -> list[Cell]:
         status.state,
         "{}/{}".format(*status.epochs),
         f"{min(100 * step // max(total, 1), 100)}% ({step:,} steps)",
-        None if status.test_reward is None else f"{status.test_reward:.3f}",
+        None if status.test_score is None else f"{status.test_score:.3f}",
         str(status.folder),
         status.note,
     ]

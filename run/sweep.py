@@ -26,7 +26,7 @@ from einet.jobs.chain import Chain, ChainArray
 from einet.jobs.search import Search
 from einet.jobs.slurm import Resources
 from einet.jobs.status import statuses
-from einet.reports.groups import group_runs, ranking
+from einet.reports.groups import group_runs, headline, ranking
 from einet.storage.files import user_path
 from einet.storage.record import RUNS, short_hash
 from einet.training.pause import Pause, Paused
@@ -169,9 +169,10 @@ def _any_alive(chains: Sequence[Chain]) -> bool:
 def _conclude(home: Path, plans: Sequence[Plan]) -> int:
     """Ranks the runs that are done, and names the others."""
     if done := [plan.folder for plan in plans if plan.is_done()]:
-        groups = group_runs(done)
-        print(ranking(groups).text())
-        (home / "ranking.csv").write_text(ranking(groups, plain=True).csv(), "utf-8")
+        tag = headline(done)
+        groups = group_runs(done, tag)
+        print(ranking(groups, tag).text())
+        (home / "ranking.csv").write_text(ranking(groups, tag, plain=True).csv(), "utf-8")
     others = statuses([plan.folder for plan in plans if plan.folder not in done])
     for status in others:
         log.warning("%s is not ranked: %s. %s", status.folder, status.state, status.note)

@@ -10,44 +10,42 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from contextlib import closing
 
 from einet.errors import ExitStatus, log
 from einet.training import runtime
-from einet.training.api import carry_out
 from einet.training.pause import Pause
 from einet.training.plan import Plan
-from run import flags, process
+from einet.training.session import Session, Tasks
+from run import flags, process, tasks
 from run.planning import TRAINING, Place, plan_from
-
-if TYPE_CHECKING:
-    from einet.problem.types import Environment
 
 
 def main(argv: Sequence[str]) -> int:
     with Pause.on_signals() as pause:
         arguments = flags.parse(argv, __doc__, *TRAINING, Place)
-        return train(plan_from(arguments, arguments.get(Place).run_dir), pause)
+        return train(plan_from(arguments, arguments.get(Place).run_dir, trains_here=True), pause)
 
 
 def train(plan: Plan, pause: Pause) -> int:
-    def make_env() -> Environment:
-        import envs
-
+    def make_tasks() -> Tasks:
         runtime.start(plan.launch.gpu_option)
-        return envs.make(**plan.record.task.given())
+        return tasks.make_both(plan.record.task)
 
-    result = carry_out(plan, make_env, pause)
+    pause.after(plan.launch.max_minutes)
+    with closing(Session(plan, make_tasks)) as session:
+        result = session.run(plan.target_epochs, pause)
     folder, n_epochs = shlex.quote(str(result.run_dir)), plan.record.config.total_reload
     if result.paused:
         log.info("Paused by %s; everything is saved.", result.paused)
-    reward = "" if result.test_reward is None else f", test reward {result.test_reward:.3f}"
+    name = plan.record.headline.replace("/", " ")
+    score = "" if result.score is None else f", {name} {result.score:.3f}"
     log.info(
         "%d of %d epochs done, %s steps%s.",
         result.epochs_done,
         n_epochs,
         f"{result.step:,}",
-        reward,
+        score,
     )
     log.info("Run folder:  %s", result.run_dir)
     log.info("Curves:      tensorboard --logdir %s", folder)

@@ -14,6 +14,7 @@ from einet.storage import checkpoints, metrics
 from einet.storage.checkpoints import Progress
 from einet.storage.run_folder import RunFolder
 from einet.training.plan import plan_run
+from run import tasks
 
 ROOT = Path(__file__).parent.parent
 
@@ -85,11 +86,11 @@ def fake_run(path, rewards=(), epochs_done=0, **settings):
 
     of_task = {name: settings.pop(name) for name in TaskConfig.declared() if name in settings}
     task = envs.resolve(TaskConfig(**of_task))
-    plan = plan_run(task, envs.spec_of(task), Config(**settings), Launch(), path)
+    plan = plan_run(task, tasks.facts(task), Config(**settings), Launch(), path)
     plan.prepare()
     if rewards:
         rows = [metrics.Metric(100 * i, "test/reward", x) for i, x in enumerate(rewards)]
         plan.folder.metrics_path.write_bytes(metrics.HEADER + metrics.encode(rows))
-        progress = Progress(step=rows[-1].step, epochs_done=epochs_done, test_reward=rewards[-1])
+        progress = Progress(step=rows[-1].step, epochs_done=epochs_done, test_score=rewards[-1])
         plan.folder.checkpoints.save(progress, {checkpoints.POLICY: {"w": np.ones(1)}}, keep=2)
     return plan.folder

@@ -21,7 +21,7 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
         exec(code, names)
     assert names["q"].argmax() // 5 == names["picks"][2]
-    assert names["result"].test_reward > 0.9  # at random it is about 0.4
+    assert names["result"].score > 0.9  # at random it is about 0.4
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

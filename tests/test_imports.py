@@ -12,13 +12,16 @@ from tests.helpers import ROOT
 # Each may import only those before it.
 LAYERS = [
     "einet.errors",
+    "einet.plugins",
     "einet.loops",
     "einet.nests",
     "einet.problem",
     "einet.config",
     "einet.storage",
     "einet.networks",
+    "einet.hosts",
     "einet.learning",
+    "einet.export",
     "einet.policy",
     "einet.training",
     "einet.reports",
@@ -50,7 +53,8 @@ def test_einet_imports_only_downwards():
 
 def test_envs_imports_only_the_protocol():
     highest = LAYERS.index("einet.config")
-    assert [p for p in imports("envs") if p[1][:4] != "envs" and layer_of(p[1]) > highest] == []
+    beyond = [p for p in imports("envs") if p[1][:4] != "envs" and layer_of(p[1]) > highest]
+    assert beyond == [("envs.gym", "einet.hosts.offered.Offered")]  # the protocol for Gymnasium
 
 
 def test_only_run_reads_flags():
@@ -58,7 +62,7 @@ def test_only_run_reads_flags():
 
 
 def test_commands_load_neither_tensorflow_nor_envs_until_they_must():
-    commands = ["train", "evaluate", "plot", "status", "sweep", "submit", "benchmark"]
+    commands = ["train", "evaluate", "plot", "status", "sweep", "submit", "export", "benchmark"]
     code = f"import sys, {', '.join(f'run.{name}' for name in commands)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "run.sweep" in loaded

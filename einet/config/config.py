@@ -8,7 +8,8 @@ from functools import partial
 from einet.config.settings import Settings, setting
 
 RULE_AGENTS = ("dummy", "greedy")
-LEARNING_AGENTS = ("dqn", "dqn_myopic", "dqn_individual", "CENTRAL_GREEDY", "dqn_ind")
+LEARNING_AGENTS = ("dqn", "dqn_myopic", "dqn_individual", "CENTRAL_GREEDY", "dqn_ind", "slateq")
+ONE_PASS_AGENTS = ("dqn_ind", "slateq")  # they have no phases to share weights between
 _AGENT_ALIASES = {
     "isq": "dqn",
     "mq": "dqn_myopic",
@@ -54,7 +55,12 @@ class Config(Settings):
         aliases={"SHARED": "SHAREEINET", "SEPARATE": "DIFFEINET"},
         default="PROGRESSIVE",
     )
-    layer: str = _method(str, "What the network is made of.", choices=("relational", "mean"))
+    layer: str = _method(
+        str, "What the network is made of.", choices=("relational", "mean"), plugins=True
+    )
+    slateq_strategy: str = _method(
+        str, "slateq: what it bootstraps on; by default QL.", choices=("QL", "SARSA", "MYOP")
+    )
     ratio_progressive: float = _method(
         float, "Share of the run after which no phases share.", positive=True, high=1, default=0.5
     )
@@ -75,6 +81,7 @@ class Config(Settings):
     item_pairs: bool = _network(
         bool, "relational: relate every item to every other, at a cost of N^2."
     )
+    normalize: bool = _network(bool, "Scale features and Q-values by running statistics.")
 
     gamma: float = _learner(float, "Discount per step.", high=1)
     lambda_phase: float = _learner(float, "Lambda of the returns between phases.", high=1)
@@ -118,6 +125,9 @@ class Config(Settings):
     keep_every: int = _upkeep(int, "Also keep every nth epoch's weights; 0 for none.", default=0)
     checkpoint_minutes: float = _upkeep(
         float, "Minutes between checkpoints inside an epoch.", positive=True, default=5.0
+    )
+    async_envs: bool = setting(
+        bool, "Give each Gymnasium environment a process of its own.", "Run", fixed=False
     )
 
     @property

@@ -5,7 +5,13 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from einet.config.config import EQUIVARIANT_NETWORKS, LEARNING_AGENTS, RULE_AGENTS, Config
+from einet.config.config import (
+    EQUIVARIANT_NETWORKS,
+    LEARNING_AGENTS,
+    ONE_PASS_AGENTS,
+    RULE_AGENTS,
+    Config,
+)
 from einet.config.settings import flag
 from einet.errors import InputError
 from einet.problem.spec import Spec
@@ -17,6 +23,7 @@ _TEST_STEPS_PER_TRAIN_STEP = 0.32  # a test step costs about a third of a traini
 _PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "layer": "relational",
+        "normalize": True,
         "gamma": 0.99,
         "lambda_phase": 0.9,
         "lambda_step": 0.8,
@@ -38,6 +45,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": {
         "layer": "mean",
+        "normalize": False,
         "gamma": 0.99,
         "lambda_phase": 0.0,
         "lambda_step": 0.0,
@@ -64,12 +72,13 @@ _NETWORKS_OF = {
     **dict.fromkeys(LEARNING_AGENTS, (*EQUIVARIANT_NETWORKS, "VANILLA")),
     **dict.fromkeys(RULE_AGENTS, ("NONE",)),
     "dqn_individual": EQUIVARIANT_NETWORKS,  # a flat MLP cannot be kept from seeing other items
-    "dqn_ind": ("SHAREEINET", "VANILLA"),  # it has one pass, so no phases to share between
+    **dict.fromkeys(ONE_PASS_AGENTS, ("SHAREEINET", "VANILLA")),
 }
 
 _SIZES_OF = {
     "relational": ("layer", "pair_width", "hidden_width", "summary_width", "item_pairs"),
     "mean": ("layer", "layers", "nwrk_expand"),
+    "custom": ("layer",),
     "VANILLA": ("layers", "hidden_width"),
     "NONE": (),
 }
@@ -87,7 +96,9 @@ def resolve(given: Config, spec: Spec) -> Config:
         "network": _NETWORKS_OF[base.agent][0],
         "train_step": spec.episode_steps,
     }
-    if base.agent == "dqn_myopic":
+    if base.agent == "slateq":
+        defaults["slateq_strategy"] = "QL"
+    if _is_myopic(base):
         defaults["gamma"] = 0.0
     if spec.can_terminate:
         defaults["center_rate"] = 0.0
@@ -102,8 +113,10 @@ def resolve(given: Config, spec: Spec) -> Config:
 
 
 def architecture(config: Config) -> str:
-    """What the network is made of: relational, mean, VANILLA or NONE."""
-    return config.layer if config.network in EQUIVARIANT_NETWORKS else config.network
+    """What the network is made of: relational, mean, custom, VANILLA or NONE."""
+    if config.network not in EQUIVARIANT_NETWORKS:
+        return config.network
+    return config.layer if config.layer in _SIZES_OF else "custom"
 
 
 def network_settings(config: Config) -> tuple[str, ...]:
@@ -111,12 +124,16 @@ def network_settings(config: Config) -> tuple[str, ...]:
     return _SIZES_OF[architecture(config)]
 
 
+def _is_myopic(config: Config) -> bool:
+    return config.agent == "dqn_myopic" or config.slateq_strategy == "MYOP"
+
+
 def _network_defaults(config: Config, spec: Spec) -> dict[str, Any]:
     return {
         "pair_width": 16,
         "hidden_width": 256 if config.network == "VANILLA" else 32,
         "summary_width": 64,
-        "item_pairs": spec.n_items <= _ITEM_PAIRS_UP_TO and config.agent != "dqn_individual",
+        "item_pairs": 1 < spec.n_items <= _ITEM_PAIRS_UP_TO and config.agent != "dqn_individual",
     }
 
 
@@ -143,12 +160,22 @@ def _check_method(config: Config, spec: Spec) -> None:
     agent = f"--AGENT={config.agent}"
     networks = _NETWORKS_OF[config.agent]
     _require(config.network in networks, config, "network", f"{' or '.join(networks)} for {agent}")
-    if config.agent == "dqn_myopic":
-        _require(config.gamma == 0, config, "gamma", f"0 for {agent}")
+    if config.agent != "slateq":
+        _require(not config.slateq_strategy, config, "slateq_strategy", f"left out for {agent}")
+    elif spec.click_feature is None or spec.n_commands > 1 or spec.can_stop:
+        raise InputError(
+            f"{agent} needs a task with clicks, one command and no stop, such as "
+            "slate_recommendation."
+        )
+    if _is_myopic(config):
+        _require(config.gamma == 0, config, "gamma", "0 for a myopic agent")
     if config.agent == "dqn_individual":
         _require(not config.item_pairs, config, "item_pairs", f"false for {agent}")
+        _require(architecture(config) != "custom", config, "layer", f"built in for {agent}")
     if config.agent == "dqn_ind" and not spec.stable_order:
-        raise InputError(f"{agent} follows items from step to step, so it needs --SORTED=0.")
+        raise InputError(
+            f"{agent} follows items from step to step, so they must keep their order (--SORTED=0)."
+        )
     if not config.learns:
         _require(not config.warm_start, config, "warm_start", f"left out for {agent}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
 import numbers
 import os
@@ -13,6 +14,8 @@ from typing import Any, Self
 from einet.errors import InputError
 
 _LARGEST_INT = 2**31 - 1
+_OR_PLUGIN = ", module:factory or file.py:factory"
+_IN_WORDS = {bool: "true or false", str: "text", dict: 'a JSON object, as in {"size": 5}'}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -21,7 +24,7 @@ class Setting:
     """A setting's type, valid values and help.
 
     Attributes:
-        kind: bool, int, float or str.
+        kind: bool, int, float, str, or dict, which is kept as JSON text.
         about: One line of help.
         group: The heading under which help lists it.
         low: The smallest valid number.
@@ -29,6 +32,7 @@ class Setting:
         positive: Whether 0 is excluded.
         choices: The valid names, which ignore letter case.
         aliases: Other spellings of those names.
+        plugins: Whether the user's own code may be named too, as `module:factory`.
         default: The value when none is given; None leaves that to the preset or the task.
         fixed: Whether it changes what a run learns, and so cannot differ on resume.
         many: Whether it may be given several times, which makes its value a tuple.
@@ -42,6 +46,7 @@ class Setting:
     positive: bool = False
     choices: Sequence[str] = ()
     aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    plugins: bool = False
     default: Any = None
     fixed: bool = True
     many: bool = False
@@ -50,9 +55,9 @@ class Setting:
     def valid(self) -> str:
         """The valid values, in words."""
         if self.choices:
-            return "one of " + ", ".join(self.choices)
-        if self.kind in (bool, str):
-            return "true or false" if self.kind is bool else "text"
+            return "one of " + ", ".join(self.choices) + self.plugins * _OR_PLUGIN
+        if self.kind in _IN_WORDS:
+            return _IN_WORDS[self.kind]
         noun = "a whole number" if self.kind is int else "a finite number"
         if self.high == math.inf:
             return f"{noun} above 0" if self.positive else f"{noun} of at least {self.low}"
@@ -75,9 +80,14 @@ class Setting:
     def _convert(self, value: Any) -> Any:
         if self.kind is bool:
             return _BOOLEANS[str(value).strip().lower()]
+        if self.plugins and isinstance(value, str) and all(value.rpartition(":")):
+            return value.strip()
         if self.choices:
             names = {**{name: name for name in self.choices}, **self.aliases}
             return {key.lower(): name for key, name in names.items()}[str(value).strip().lower()]
+        if self.kind is dict:
+            parsed = json.loads(value) if isinstance(value, str) else value
+            return json.dumps({**parsed}, sort_keys=True)
         if self.kind is str:
             return os.fspath(value)
         if isinstance(value, bool) or not isinstance(value, str | numbers.Real):

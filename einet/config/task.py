@@ -6,10 +6,19 @@ without importing a package called `envs`, a name that users' projects often hav
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from einet.config.settings import Settings, setting
+
+BUILT_IN = (
+    "predator_prey_discrete",
+    "predator_prey",
+    "circle_env",
+    "circle_env_good",
+    "queue_scheduling",
+    "slate_recommendation",
+)
 
 _task = partial(setting, group="Task")
 _constant = partial(setting, float, group="Task constants")
@@ -21,9 +30,14 @@ class TaskConfig(Settings):
 
     environment: str = _task(
         str,
-        "The task.",
-        choices=("predator_prey_discrete", "predator_prey", "circle_env", "circle_env_good"),
-        default="predator_prey_discrete",
+        "The task; gym:CartPole-v1 names a registered Gymnasium environment.",
+        choices=BUILT_IN,
+        plugins=True,
+        default=BUILT_IN[0],
+    )
+    env_kwargs: str = _task(dict, 'Arguments of your own task\'s factory, as in {"size": 5}.')
+    test_env_kwargs: str = _task(
+        dict, 'What differs in evaluations: such arguments, or task flags, as in {"sorted": 2}.'
     )
     n_equivariant: int = _task(int, "N, the items to pick from.", low=1)
     n_invariant: int = _task(int, "U, the context elements: prey, or unselectable circles.")
@@ -43,3 +57,19 @@ class TaskConfig(Settings):
     catch_radius: float = _constant("predator_prey: reach of a predator.", positive=True)
     step_cost: float = _constant("predator_prey: shaping cost of a step.")
     wall_cost: float = _constant("predator_prey: shaping cost of touching a border.")
+    arrival_rate: float = _constant("Queues: probability of a burst of data a step.", high=1)
+    turnover: float = _constant("Queues: probability that a user leaves a step.", high=0.3)
+    rule: str = setting(
+        str, "Queues: what --AGENT=greedy plays.", "Task constants", choices=("max_weight", "edf")
+    )
+    time_budget: float = _constant("Slates: a user's time at the start.", positive=True)
+
+    @property
+    def is_plugin(self) -> bool:
+        """Whether it names the user's own environment."""
+        return self.environment not in (None, *BUILT_IN)
+
+    @property
+    def scored(self) -> TaskConfig:
+        """Without the settings that change no policy's score."""
+        return replace(self, sorted=None, rule=None)  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ class Status(NamedTuple):
     note: str = ""
     epochs: tuple[int, int] = (0, 0)  # done, and in all
     steps: tuple[int, int] = (0, 0)
-    test_reward: float | None = None
+    test_score: float | None = None
 
 
 def statuses(folders: Sequence[RunFolder]) -> list[Status]:
@@ -36,12 +36,12 @@ def statuses(folders: Sequence[RunFolder]) -> list[Status]:
 
 def _status(folder: RunFolder, queue: Sequence[Job] | None) -> Status:
     try:
-        config = folder.record().config
+        record = folder.record()
         history = metrics.read(folder.metrics_path)
         progress = folder.checkpoints.progress()
     except InputError as problem:
         return Status(folder, "failed", str(problem))
-    chain = Chain(folder)
+    chain, config = Chain(folder), record.config
     jobs = chain.jobs(queue or ())
     note = ", ".join(map(str, jobs))
     if is_locked(folder.path) or not all(job.waiting for job in jobs):
@@ -54,7 +54,7 @@ def _status(folder: RunFolder, queue: Sequence[Job] | None) -> Status:
         state, note = "failed", f"Its chain broke off; see {chain.log_path}."
     else:
         state = "paused"
-    rewards = list(metrics.curve(history, metrics.TEST_REWARD).values())
+    rewards = list(metrics.curve(history, record.headline).values())
     step = history[-1].step if history and state == "running" else progress.step
     epochs, steps = (progress.epochs_done, config.total_reload), (step, config.total_steps)
     return Status(folder, state, note, epochs, steps, rewards[-1] if rewards else None)

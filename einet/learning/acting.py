@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from einet.learning.limits import Limits, Made
 from einet.loops import scan
-from einet.networks.base import Network
+from einet.networks.base import Network, Table
 from einet.networks.layers import at_picks
-from einet.networks.weights import Parameters
 from einet.problem.seeds import Seed
 from einet.problem.spec import Spec
-from einet.problem.types import NO_PICK, Action, Observation
+from einet.problem.types import NO_PICK, Action, AllowedAfter, Observation
 
 
 class Options(NamedTuple):
@@ -24,14 +24,14 @@ class Options(NamedTuple):
     best: tf.Tensor  # [B, N]; each item's best command
 
     @classmethod
-    def of(cls, q: tf.Tensor, allowed: tf.Tensor, taken: tf.Tensor) -> Options:
-        q = tf.where(allowed & ~taken[..., None], q, -np.inf)
+    def of(cls, q: tf.Tensor, allowed: tf.Tensor) -> Options:
+        q = tf.where(allowed, q, -np.inf)
         return cls(q, tf.reduce_max(q, -1))
 
     @property
     def open(self) -> tf.Tensor:
         """[B, N]: the items that can be picked."""
-        return self.best != -np.inf
+        return ~(self.best <= np.finfo(np.float32).min)  # which is ONNX's maximum of -inf
 
 
 class Decision(NamedTuple):
@@ -47,51 +47,58 @@ Appraiser = Callable[[Options], tf.Tensor]
 
 
 def decide(
-    network: Network,
-    parameters: Parameters,
+    network: Network | Table,
+    parameters: Any,
     observation: Observation,
     choose: Chooser,
     appraise: Appraiser,
+    hook: AllowedAfter | None = None,
 ) -> Decision:
     """Runs the phases of one step."""
-    item_index = tf.range(tf.shape(observation.items)[1])
+    limits = Limits(network.spec, observation, hook)
 
-    def one_phase(carry: tuple[Any, tf.Tensor], phase: tf.Tensor) -> tuple[Any, Decision]:
-        memo, taken = carry
-        options = Options.of(network.q_values(parameters, memo, phase), observation.allowed, taken)
+    def one_phase(carry: tuple[Any, Made], phase: tf.Tensor) -> tuple[Any, Decision]:
+        memo, made = carry
+        options = Options.of(network.q_values(parameters, memo, phase), limits.allowed(made))
         pick, command = choose(options, phase)
+        pick = limits.inside(made, pick)
         q = tf.gather(at_picks(options.q, pick), command, batch_dims=1)
-        made = Decision(Action(pick, command), tf.where(pick == NO_PICK, 0.0, q), appraise(options))
+        q = tf.where(pick == NO_PICK, 0.0, q)
+        decision = Decision(Action(limits.outside(pick), command), q, appraise(options))
         memo = network.add_pick(parameters, memo, phase, pick, command)
-        return (memo, taken | (item_index == pick[:, None])), made
+        return (memo, limits.add(made, phase, pick, command)), decision
 
-    no_index = tf.zeros_like(observation.mask[:, 0], tf.int32)
-    no_q = tf.zeros_like(observation.allowed, tf.float32)
+    made = limits.begin()
+    no_index, no_q = tf.zeros_like(made.taken[:, 0], tf.int32), tf.cast(made.taken, tf.float32)
     like = Decision(
-        Action(no_index, no_index), no_q[:, 0, 0], appraise(Options(no_q, no_q[..., 0]))
+        Action(no_index, no_index), no_q[:, 0], appraise(Options(no_q[..., None], no_q))
     )
-    carry = network.begin(parameters, observation), tf.zeros_like(observation.mask)
+    carry = network.begin(parameters, observation), made
     _, phases = scan(one_phase, carry, network.spec.n_picks, like)
     return tf.nest.map_structure(_batch_first, phases)
 
 
 def options_after(
-    network: Network,
-    parameters: Parameters,
+    network: Network | Table,
+    parameters: Any,
     observation: Observation,
     earlier: Action | None = None,
+    hook: AllowedAfter | None = None,
 ) -> Options:
     """The options of the phase that follows the `earlier` picks [B, k], or of the first."""
-    phase, memo = tf.constant(0), network.begin(parameters, observation)
-    taken = tf.zeros_like(observation.mask)
+    limits = Limits(network.spec, observation, hook)
+    phase, memo, made = tf.constant(0), network.begin(parameters, observation), limits.begin()
     if earlier is not None:
 
-        def add(k: tf.Tensor, memo: Any) -> tuple[tf.Tensor, Any]:
-            return k + 1, network.add_pick(parameters, memo, k, *_of_phase(earlier, k))
+        def add(k: tf.Tensor, memo: Any, made: Made) -> tuple[tf.Tensor, Any, Made]:
+            pick, command = _of_phase(earlier, k)
+            pick = limits.inside(made, pick)
+            memo = network.add_pick(parameters, memo, k, pick, command)
+            return k + 1, memo, limits.add(made, k, pick, command)
 
-        phase, memo = tf.while_loop(lambda k, _: k < tf.shape(earlier.picks)[1], add, (phase, memo))
-        taken = tf.reduce_any(earlier.picks[..., None] == tf.range(tf.shape(taken)[1]), 1)
-    return Options.of(network.q_values(parameters, memo, phase), observation.allowed, taken)
+        n_earlier = tf.shape(earlier.picks)[1]
+        phase, memo, made = tf.while_loop(lambda k, *_: k < n_earlier, add, (phase, memo, made))
+    return Options.of(network.q_values(parameters, memo, phase), limits.allowed(made))
 
 
 def greedy(options: Options, phase: tf.Tensor) -> Action:
@@ -102,17 +109,17 @@ def greedy(options: Options, phase: tf.Tensor) -> Action:
 
 def epsilon_greedy(
     observation: Observation,
-    n_picks: int,
+    spec: Spec,
     seed: Seed,
     item_epsilon: tf.Tensor | float,
     command_epsilon: tf.Tensor | float,
 ) -> Chooser:
     """Each phase tosses a coin, and below each epsilon draws that part of its choice at random."""
     n_items = observation.allowed.shape[1] or tf.shape(observation.allowed)[1]
-    c = observation.allowed.shape[2]
+    c = spec.n_commands
     # One priority per item serves all phases: those still free stay in uniformly random order.
-    priority = seed.fold(0).uniform(n_items)
-    per_phase = seed.fold(1).uniform(n_picks, 1 + c)
+    priority = seed.fold(0).uniform(n_items + int(spec.can_stop))
+    per_phase = seed.fold(1).uniform(spec.n_picks, 1 + c)
 
     def choose(options: Options, phase: tf.Tensor) -> Action:
         coin, command_priority = tf.split(tf.gather(per_phase, phase, axis=1), [1, c], axis=1)
@@ -129,8 +136,14 @@ def forced(action: Action) -> Chooser:
     return lambda _, phase: _of_phase(action, phase)
 
 
-def uniform_action(spec: Spec, observation: Observation, seed: Seed) -> Action:
+def uniform_action(
+    spec: Spec, observation: Observation, seed: Seed, hook: AllowedAfter | None = None
+) -> Action:
     """K distinct items and their commands, drawn uniformly from those allowed."""
+    if hook or spec.can_stop:  # each pick then depends on those before it
+        choose = epsilon_greedy(observation, spec, seed, 1.0, 1.0)
+        table = Table(spec, tf.zeros([1, 1, 1]))
+        return decide(table, (), observation, choose, lambda each: each.best[:, 0], hook).action
     noise = seed.uniform(spec.n_items, 1 + spec.n_commands)
     is_open = tf.reduce_any(observation.allowed, -1)
     priority, picks = tf.math.top_k(tf.where(is_open, noise[..., 0], -1.0), spec.n_picks)

@@ -12,19 +12,21 @@ from einet.config.config import Config
 from einet.learning import acting
 from einet.learning.acting import Chooser, Decision, Options
 from einet.learning.episodes import Row
+from einet.learning.limits import with_stop
 from einet.learning.returns import Returns, phase_returns
 from einet.networks.build import build_network
 from einet.networks.weights import Parameters
 from einet.problem.seeds import Seed
 from einet.problem.spec import Spec
-from einet.problem.types import NO_PICK, Observation
+from einet.problem.types import NO_PICK, Action, AllowedAfter, Observation
 
 
 class IterativeSelect:
     """Iterative Select Q-learning (Song et al., IJCAI 2019): each phase is a step of Q-learning."""
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(self, config: Config, spec: Spec, hook: AllowedAfter | None = None) -> None:
         self.config = config
+        self._hook = hook
         self.network = build_network(config, spec)
 
     def chooser(
@@ -33,14 +35,32 @@ class IterativeSelect:
         """How to pick; without `epsilon`, as well as the agent can."""
         if epsilon is None:
             return acting.greedy
-        return acting.epsilon_greedy(observation, self.network.spec.n_picks, seed, epsilon, epsilon)
+        return acting.epsilon_greedy(observation, self.network.spec, seed, epsilon, epsilon)
 
     def appraise(self, options: Options) -> tf.Tensor:
         """The value of a phase; -inf if it has nothing to pick."""
         return tf.reduce_max(options.best, -1)
 
     def decide(self, parameters: Parameters, observation: Observation, choose: Chooser) -> Decision:
-        return acting.decide(self.network, parameters, observation, choose, self.appraise)
+        return acting.decide(
+            self.network, parameters, observation, choose, self.appraise, self._hook
+        )
+
+    def options_after(
+        self, parameters: Parameters, observation: Observation, earlier: Action | None = None
+    ) -> Options:
+        return acting.options_after(self.network, parameters, observation, earlier, self._hook)
+
+    def first_value(self, parameters: Parameters, observation: Observation) -> tf.Tensor:
+        """The value of a step in which nothing is picked yet."""
+        return self.appraise(self.options_after(parameters, observation))
+
+    def learnt_action(self, rows: Row) -> Action:
+        """The picks whose Q-values move toward the targets."""
+        if not self.network.spec.can_stop:
+            return rows.action
+        n_items = rows.observation.mask.shape[-1]
+        return rows.action._replace(picks=with_stop(rows.action.picks, n_items))
 
     def targets(
         self, parameters: Parameters, rows: Row, values: tf.Tensor, mean_reward: tf.Tensor
@@ -54,8 +74,9 @@ class IterativeSelect:
             mean_reward: What to take off every reward.
         """
         steps: Row = tf.nest.map_structure(lambda x: x[:-1], rows)
+        steps = steps._replace(action=self.learnt_action(steps))
         last = tf.nest.map_structure(lambda x: x[-1], rows.observation)
-        last_value = self.appraise(acting.options_after(self.network, parameters, last))
+        last_value = self.first_value(parameters, last)
         last_row = tf.broadcast_to(last_value[None, :, None], [1, *values.shape[1:]])
         discount = tf.where(steps.terminated, 0.0, self.config.gamma)
         returns = self._returns(
@@ -77,7 +98,7 @@ class RandomSelect(IterativeSelect):
         self, observation: Observation, seed: Seed, epsilon: tf.Tensor | None = None
     ) -> Chooser:
         return acting.epsilon_greedy(
-            observation, self.network.spec.n_picks, seed, 1.0, 0.0 if epsilon is None else epsilon
+            observation, self.network.spec, seed, 1.0, 0.0 if epsilon is None else epsilon
         )
 
     def appraise(self, options: Options) -> tf.Tensor:
@@ -99,11 +120,6 @@ class Independent(IterativeSelect):
         own_next, _ = _finite(tf.gather(values[1:, :, 0], picks, batch_dims=2))  # 0 if it left
         target = reward[..., None] + discount[..., None] * own_next
         return Returns(target, tf.broadcast_to(steps.acted[..., None], target.shape))
-
-
-def build_agent(config: Config, spec: Spec) -> IterativeSelect:
-    special = {"CENTRAL_GREEDY": RandomSelect, "dqn_ind": Independent}
-    return special.get(config.agent, IterativeSelect)(config, spec)
 
 
 def _finite(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

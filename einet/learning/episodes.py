@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from einet.problem.seeds import Seed
+from einet.problem.spec import Spec
 from einet.problem.types import Action, Environment, Observation, complete
 
 
@@ -22,6 +23,7 @@ class Row(NamedTuple):
     reward: tf.Tensor
     terminated: tf.Tensor
     acted: tf.Tensor
+    click: Any = ()  # only for tasks that have clicks
 
 
 class Episodes(NamedTuple):
@@ -71,11 +73,14 @@ def play(
         lambda: tf.nest.map_structure(pick, stepped, start(env, seed.fold(1))),
     )
     row = Row(episodes.observation, action, tf.where(acted, reward, 0.0), terminated & acted, acted)
+    if env.spec.click_feature is not None:
+        row = row._replace(click=tf.cast(outcome.click, tf.int32))
     return following, row
 
 
-def blank_row(observation: Observation, n_picks: int) -> Row:
+def blank_row(observation: Observation, spec: Spec) -> Row:
     """A row that holds only an observation."""
     zeros = tf.zeros(observation.items.shape[:1])
-    no_action = tf.zeros([zeros.shape[0], n_picks], tf.int32)
-    return Row(observation, Action(no_action, no_action), zeros, zeros > 0, zeros > 0)
+    no_action = tf.zeros([zeros.shape[0], spec.n_picks], tf.int32)
+    click = () if spec.click_feature is None else no_action[:, 0]
+    return Row(observation, Action(no_action, no_action), zeros, zeros > 0, zeros > 0, click)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -16,6 +16,7 @@ from einet.learning.returns import Returns
 from einet.learning.rollout import Rollout
 from einet.learning.snapshots import Snapshot
 from einet.loops import repeat
+from einet.networks.scales import Scales
 from einet.networks.weights import Weights, tie
 from einet.problem.seeds import Seed
 from einet.problem.types import Action, Observation
@@ -31,18 +32,19 @@ class Knowledge(NamedTuple):
     average: Snapshot  # what is tested and deployed
     iterations: tf.Tensor
     leaders: tf.Tensor  # [K]; the first phase of each phase's parameter set
+    scales: Any
 
     @classmethod
     def initial(cls, start: Snapshot) -> Knowledge:
         """Begins with one parameter set."""
-        weights, mean_reward = start
+        weights, mean_reward, scales = start
         zero = tf.constant(0, tf.int64)
         leaders = tf.zeros(weights.phase.shape[:1], tf.int32)
-        return cls(Adam.initial(weights), mean_reward, weights, zero, start, zero, leaders)
+        return cls(Adam.initial(weights), mean_reward, weights, zero, start, zero, leaders, scales)
 
     @property
     def online(self) -> Snapshot:
-        return Snapshot(self.adam.weights, self.mean_reward)
+        return Snapshot(self.adam.weights, self.mean_reward, self.scales)
 
 
 class Examples(NamedTuple):
@@ -67,6 +69,8 @@ class Learner:
     ) -> tuple[Knowledge, tf.Tensor]:
         """Learns from a rollout that is already stored, up to `seed.tick`. Returns the loss."""
         knowledge = self._track_reward(knowledge, fresh.rows)
+        if self._config.normalize:
+            knowledge = knowledge._replace(scales=self._track_scales(knowledge.scales, fresh.rows))
         examples = self.targets(knowledge, fresh, seed.fold(0))
         rate = schedules.learning_rate(self._config, step)
         batches = self._minibatches(examples.action.picks.shape[0], seed.fold(1))
@@ -75,7 +79,7 @@ class Learner:
             adam, total = carry
             index = tf.gather(batches, i)
             batch = tf.nest.map_structure(lambda x: tf.gather(x, index), examples)
-            loss, gradient = self.gradient(adam.weights, batch)
+            loss, gradient = self.gradient(adam.weights, batch, knowledge.scales)
             return self.apply(adam, gradient, knowledge.leaders, rate), total + loss
 
         adam, total = repeat(update, (knowledge.adam, tf.constant(0.0)), batches.shape[0])
@@ -85,7 +89,7 @@ class Learner:
         """Joins fresh and replayed sequences and computes their returns."""
         config = self._config
         weights = knowledge.target if config.update_target else knowledge.adam.weights
-        parameters = self.layout.unpack(weights)
+        parameters = self.layout.unpack(weights, knowledge.scales)
 
         def appraised(rows: Row) -> tuple[Row, tf.Tensor]:
             observation, action = _flatten_steps(rows)
@@ -103,18 +107,22 @@ class Learner:
             parts.append(appraised(self.replay.sample(seed.tick, config.rollout_steps, draw)))
         rows, values = tf.nest.map_structure(lambda *part: tf.concat(part, 1), *parts)
         returns = self._agent.targets(parameters, rows, values, knowledge.mean_reward)
+        rows = rows._replace(action=self._agent.learnt_action(rows))
         return Examples(*_flatten_steps(rows), Returns(*map(_merge_time, returns)))
 
-    def gradient(self, weights: Weights, batch: Examples) -> tuple[tf.Tensor, Weights]:
+    def gradient(
+        self, weights: Weights, batch: Examples, scales: Any = ()
+    ) -> tuple[tf.Tensor, Weights]:
         """The mean squared error of the chosen Q-values, and its gradient for each phase."""
         with tf.GradientTape() as tape:
             tape.watch(weights)
             q = self._agent.network.chosen_q(
-                self.layout.unpack(weights), batch.observation, batch.action
+                self.layout.unpack(weights, scales), batch.observation, batch.action
             )
             total, count = squared_error(q, batch.target)
             loss = total / tf.maximum(count, 1.0)
-        return loss, tape.gradient(loss, weights, unconnected_gradients="zero")
+            in_units = loss / scales.unit**2 if scales else loss
+        return loss, tape.gradient(in_units, weights, unconnected_gradients="zero")
 
     def apply(self, adam: Adam, gradient: Weights, leaders: tf.Tensor, rate: tf.Tensor) -> Adam:
         """Ties the phases that share a parameter set, clips, and takes one step."""
@@ -135,8 +143,27 @@ class Learner:
     def _track_reward(self, knowledge: Knowledge, rows: Row) -> Knowledge:
         steps = tf.reduce_sum(tf.cast(rows.acted, tf.float32))
         surprise = tf.reduce_sum(rows.reward) - steps * knowledge.mean_reward
-        change = self._config.center_rate * surprise / tf.maximum(steps, 1.0)
+        rate = self._config.center_rate
+        if rate and self._config.normalize:  # rewards may lie far from 0, so start at their mean
+            rate = tf.where(knowledge.scales.reward.count > 0, rate, 1.0)
+        change = rate * surprise / tf.maximum(steps, 1.0)
         return knowledge._replace(mean_reward=knowledge.mean_reward + change)
+
+    def _track_scales(self, scales: Scales, rows: Row) -> Scales:
+        """The unit of Q is the spread that a return would have if rewards were independent."""
+        config, seen = self._config, tf.nest.map_structure(lambda x: x[:-1], rows.observation)
+        reward = scales.reward.add(rows.reward[..., None], rows.acted)
+        typical = reward.spread[0]
+        if not config.center_rate:
+            size = tf.sqrt(reward.variance + reward.mean**2)[0]
+            typical = tf.where(size > 0, size, 1.0)
+        horizon = 1 / max(1 - config.gamma**2, 1 / config.train_step)
+        return Scales(
+            items=scales.items.add(seen.items, seen.mask),
+            context=scales.context.add(seen.context, seen.context_mask),
+            reward=reward,
+            unit=typical * horizon**0.5,
+        )
 
     def _follow(self, knowledge: Knowledge, step: tf.Tensor) -> Knowledge:
         """Moves the average and the target network after the online weights."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -12,11 +13,10 @@ from einet.learning import episodes, schedules
 from einet.learning.episodes import Episodes, blank_row
 from einet.learning.learner import Knowledge, Learner
 from einet.learning.players import AgentPlayer, Player
-from einet.learning.rollout import Rollout, roll_out
+from einet.learning.rollout import Ends, Rollout, roll_out
 from einet.learning.tally import Tally
 from einet.loops import Program
 from einet.problem.seeds import Seed
-from einet.problem.types import Environment
 
 
 class Stream(IntEnum):
@@ -38,12 +38,13 @@ class LoopState(NamedTuple):
     episodes: Episodes
     knowledge: Knowledge
     tally: Tally
+    ends: Ends  # of the latest iteration, for callbacks
 
 
 class Loop:
     """Trains on a batched environment. It is traced once, when it is made."""
 
-    def __init__(self, env: Environment, player: Player, config: Config) -> None:
+    def __init__(self, env: Any, player: Player, config: Config) -> None:
         self._env = env
         self._player = player
         self._config = config
@@ -51,26 +52,37 @@ class Loop:
             seed=tf.constant(config.seed),
             tick=tf.constant(0),
             step=tf.constant(0, tf.int64),
-            episodes=episodes.start(env, Seed(config.seed, 0, config.num_envs).fold(Stream.START)),
+            episodes=self._start(),
             knowledge=Knowledge.initial(player.initial(config.seed)),
             tally=Tally.empty(env.spec.n_picks),
+            ends=Ends.blank(config.rollout_steps, config.num_envs),
         )
         self.learner: Learner | None = None
         if isinstance(player, AgentPlayer):
-            example = blank_row(self.first.episodes.observation, env.spec.n_picks)
+            example = blank_row(self.first.episodes.observation, env.spec)
             self.learner = Learner(player.agent, config, example)
-        self.program = Program(self._advance, self.first, tf.constant(0, tf.int64), tf.constant(0))
+        self.programs = self._trace()
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return getattr(self._env, "labels", [""])
 
     def advance(self, state: LoopState, until: int, max_iterations: int) -> LoopState:
         """Iterates until the step reaches `until`, but at most `max_iterations` times."""
-        return self.program(state, tf.constant(until, tf.int64), tf.constant(max_iterations))
+        return self.programs[0](state, tf.constant(until, tf.int64), tf.constant(max_iterations))
+
+    def close(self) -> None:
+        """Nothing is open."""
 
     def iterate(self, state: LoopState) -> LoopState:
         """One iteration."""
-        played, rollout = self.collect(state)
+        return self.digest(*self.collect(state))
+
+    def digest(self, played: LoopState, rollout: Rollout) -> LoopState:
+        """Stores the rollout that led to `played`, and learns."""
         if (learner := self.learner) is None:
             return played
-        learner.replay.store(rollout.rows, state.tick)
+        learner.replay.store(rollout.rows, played.tick - self._config.rollout_steps)
 
         def learn() -> tuple[Knowledge, Tally]:
             seed = Seed(played.seed, played.tick).fold(Stream.LEARN)
@@ -96,13 +108,26 @@ class Loop:
             config.train_step,
             self._player.value_shape,
         )
+        return self.count(state, following, rollout), rollout
+
+    def count(self, state: LoopState, following: Episodes, rollout: Rollout) -> LoopState:
+        """Moves the clocks and the running sums past a rollout."""
+        config, online = self._config, state.knowledge.online
         acted = rollout.rows.acted[:-1]
         return state._replace(
             tick=state.tick + config.rollout_steps,
             step=state.step + tf.reduce_sum(tf.cast(acted, tf.int64)),
             episodes=following,
             tally=state.tally.add_play(rollout, acted, online.q_offset(config.gamma)),
-        ), rollout
+            ends=rollout.ends,
+        )
+
+    def _start(self) -> Episodes:
+        seed = Seed(self._config.seed, 0, self._config.num_envs)
+        return episodes.start(self._env, seed.fold(Stream.START))
+
+    def _trace(self) -> tuple[Program[Any], ...]:
+        return (Program(self._advance, self.first, tf.constant(0, tf.int64), tf.constant(0)),)
 
     def _advance(self, state: LoopState, until: tf.Tensor, max_iterations: tf.Tensor) -> LoopState:
         _, state = tf.while_loop(

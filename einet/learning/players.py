@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import tensorflow as tf
 
@@ -10,14 +10,15 @@ from einet.config.config import Config
 from einet.errors import InputError
 from einet.learning import acting
 from einet.learning.acting import Decision, Options
-from einet.learning.agents import IterativeSelect, build_agent
+from einet.learning.agents import Independent, IterativeSelect, RandomSelect
 from einet.learning.learner import squared_error
 from einet.learning.rollout import Actor, Rollout
+from einet.learning.slateq import SlateQ
 from einet.learning.snapshots import Snapshot
 from einet.networks.weights import Weights
 from einet.problem.seeds import Seed
 from einet.problem.spec import Spec
-from einet.problem.types import Environment, Observation
+from einet.problem.types import AllowedAfter, Observation
 
 
 class Player(Protocol):
@@ -38,14 +39,15 @@ class AgentPlayer:
     def __init__(self, agent: IterativeSelect, spec: Spec) -> None:
         """`spec` is the task to play, which may be larger or smaller than the agent's own."""
         self.agent = agent
-        q = tf.zeros([1, spec.n_items, spec.n_commands])
+        q = tf.zeros([1, spec.n_items + spec.can_stop, spec.n_commands])
         self.value_shape = tuple(agent.appraise(Options(q, q[..., 0])).shape[1:])
 
     def initial(self, seed: int) -> Snapshot:
-        return Snapshot(self.agent.network.initial_weights(seed), tf.constant(0.0))
+        network = self.agent.network
+        return Snapshot(network.initial_weights(seed), tf.constant(0.0), network.initial_scales())
 
     def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
-        parameters = self.agent.network.layout.unpack(snapshot.weights)
+        parameters = snapshot.parameters(self.agent.network.layout)
         return lambda observation, seed: self.agent.decide(
             parameters, observation, self.agent.chooser(observation, seed, epsilon)
         )
@@ -53,7 +55,7 @@ class AgentPlayer:
     def loss(
         self, snapshot: Snapshot, rollout: Rollout, counts: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        parameters = self.agent.network.layout.unpack(snapshot.weights)
+        parameters = snapshot.parameters(self.agent.network.layout)
         target = self.agent.targets(parameters, rollout.rows, rollout.value, snapshot.mean_reward)
         return squared_error(rollout.q, target._replace(known=target.known & counts[..., None]))
 
@@ -63,11 +65,12 @@ class RulePlayer:
 
     value_shape: tuple[int, ...] = ()
 
-    def __init__(self, env: Environment, at_random: bool) -> None:
+    def __init__(self, env: Any, at_random: bool) -> None:
         self._spec = env.spec
+        self._hook = getattr(env, "allowed_after", None)
         self._rule = None if at_random else getattr(env, "rule", None)
         if not at_random and self._rule is None:
-            raise InputError("--AGENT=greedy needs an environment that has a rule.")
+            raise InputError("--AGENT=greedy needs a batched environment that has a rule.")
 
     def initial(self, seed: int) -> Snapshot:
         return Snapshot(Weights(tf.zeros([0]), tf.zeros([1, 0])), tf.constant(0.0))
@@ -75,7 +78,7 @@ class RulePlayer:
     def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
         def act(observation: Observation, seed: Seed) -> Decision:
             if self._rule is None:
-                action = acting.uniform_action(self._spec, observation, seed)
+                action = acting.uniform_action(self._spec, observation, seed, self._hook)
             else:
                 action = self._rule(observation)
             no_values = tf.zeros_like(action.picks, tf.float32)
@@ -89,7 +92,14 @@ class RulePlayer:
         return tf.constant(0.0), tf.constant(0.0)
 
 
-def build_player(config: Config, env: Environment, trained_on: Spec | None = None) -> Player:
+def build_agent(config: Config, spec: Spec, hook: AllowedAfter | None = None) -> IterativeSelect:
+    special = {"CENTRAL_GREEDY": RandomSelect, "dqn_ind": Independent, "slateq": SlateQ}
+    return special.get(config.agent, IterativeSelect)(config, spec, hook)
+
+
+def build_player(config: Config, env: Any, trained_on: Spec | None = None) -> Player:
+    """`env` is of either kind, and may be larger or smaller than the task `trained_on`."""
     if config.learns:
-        return AgentPlayer(build_agent(config, trained_on or env.spec), env.spec)
+        hook = getattr(env, "allowed_after", None)
+        return AgentPlayer(build_agent(config, trained_on or env.spec, hook), env.spec)
     return RulePlayer(env, at_random=config.agent == "dummy")

@@ -17,15 +17,27 @@ from einet.problem.types import Environment, Observation
 Actor = Callable[[Observation, Seed], Decision]
 
 
+class Ends(NamedTuple):
+    """The episode that each step belongs to, as it stands after that step. All are [T, B]."""
+
+    ended: tf.Tensor  # this step was its last
+    age: tf.Tensor  # its steps so far
+    score: tf.Tensor  # summed over those steps
+    label: tf.Tensor  # an index into the environment's `labels`, or 0
+
+    @classmethod
+    def blank(cls, *shape: int) -> Ends:
+        zeros = tf.zeros(shape, tf.int32)
+        return cls(zeros > 0, zeros, tf.zeros(shape), zeros)
+
+
 class Rollout(NamedTuple):
     """T steps of B environments, time first."""
 
     rows: Row  # [T + 1, B]; the last holds only the observation that comes next
     q: tf.Tensor  # [T, B, K]
     value: tf.Tensor  # [T, B, K, ...]
-    ended: tf.Tensor  # [T, B]; this step was an episode's last
-    age: tf.Tensor  # [T, B]; steps of the episode, this one included
-    score: tf.Tensor  # [T, B]; summed over those steps
+    ends: Ends
 
 
 def roll_out(
@@ -46,21 +58,21 @@ def roll_out(
         now = replace(seed, tick=seed.tick + t)
         action, q, value = actor(episodes.observation, now.fold(0))
         episodes, row = play(env, episodes, action, now.fold(1), max_steps)
-        return episodes, Rollout(row, q, value, episodes.ended, episodes.age, episodes.score)
+        label = tf.cast(label_of(episodes.state), tf.int32) if label_of else like.ends.label
+        ends = Ends(episodes.ended, episodes.age, episodes.score, label)
+        return episodes, Rollout(row, q, value, ends)
 
-    n_picks = env.spec.n_picks
+    n_picks, label_of = env.spec.n_picks, getattr(env, "label", None)
     like = Rollout(
-        rows=blank_row(episodes.observation, n_picks),
+        rows=blank_row(episodes.observation, env.spec),
         q=tf.zeros([seed.batch_size, n_picks]),
         value=tf.zeros([seed.batch_size, n_picks, *value_shape]),
-        ended=episodes.ended,
-        age=episodes.age,
-        score=episodes.score,
+        ends=Ends.blank(seed.batch_size),
     )
     episodes, rollout = scan(one_row, episodes, n_steps, like)
     rows = tf.nest.map_structure(
         lambda played, last: tf.concat([played, last[None]], 0),
         rollout.rows,
-        blank_row(episodes.observation, n_picks),
+        blank_row(episodes.observation, env.spec),
     )
     return episodes, rollout._replace(rows=rows)

@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from einet.networks.weights import Layout, Weights
+from einet import nests
+from einet.networks.base import Network
+from einet.networks.weights import Layout, Parameters, Weights
 
 
 class Snapshot(NamedTuple):
-    """All that acting needs: weights, and the reward that their Q-values leave out."""
+    """All that acting needs: weights, the reward that their Q-values leave out, and any scales."""
 
     weights: Weights
     mean_reward: tf.Tensor
+    scales: Any = ()
+
+    def parameters(self, layout: Layout) -> Parameters:
+        return layout.unpack(self.weights, self.scales)
 
     def q_offset(self, gamma: float) -> tf.Tensor:
         """What to add to the network's output to get Q. Rewards are not centred if gamma is 1."""
         return self.mean_reward / (1 - gamma if gamma < 1 else 1)
 
     def to_arrays(self, layout: Layout) -> dict[str, np.ndarray]:
-        return {**layout.to_arrays(self.weights), "mean_reward": self.mean_reward.numpy()}
+        rest = nests.to_arrays({"mean_reward": self.mean_reward, "scales": self.scales})
+        return {**layout.to_arrays(self.weights), **rest}
 
     @classmethod
-    def from_arrays(cls, layout: Layout, arrays: Mapping[str, np.ndarray]) -> Snapshot:
-        return cls(layout.from_arrays(arrays), tf.constant(arrays["mean_reward"]))
+    def from_arrays(cls, network: Network, arrays: Mapping[str, np.ndarray]) -> Snapshot:
+        rest = nests.from_arrays({"mean_reward": 0, "scales": network.initial_scales()}, arrays)
+        return cls(network.layout.from_arrays(arrays), **rest)

@@ -31,14 +31,14 @@ class Tally(NamedTuple):
 
     def add_play(self, rollout: Rollout, counts: tf.Tensor, q_offset: tf.Tensor) -> Tally:
         """Adds the steps that `counts` [T, B] marks; `q_offset` undoes reward centring."""
-        ended = counts & rollout.ended
+        ended = counts & rollout.ends.ended
         picked = counts[..., None] & (rollout.rows.action.picks[:-1] != NO_PICK)
         return self._replace(
             steps=self.steps + _total(1, counts),
             reward=self.reward + _total(rollout.rows.reward[:-1], counts),
             episodes=self.episodes + _total(1, ended),
-            episode_steps=self.episode_steps + _total(rollout.age, ended),
-            episode_score=self.episode_score + _total(rollout.score, ended),
+            episode_steps=self.episode_steps + _total(rollout.ends.age, ended),
+            episode_score=self.episode_score + _total(rollout.ends.score, ended),
             picks=self.picks + _total(1, picked),
             q=self.q + _total(rollout.q + q_offset, picked),
         )

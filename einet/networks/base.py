@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from einet.networks.layers import at_picks, to_unit_range
+from einet.networks.layers import to_unit_range
 from einet.networks.weights import Layout, Parameters, Weights
 from einet.problem.spec import Spec
 from einet.problem.types import NO_PICK, Action, Observation
@@ -60,6 +60,13 @@ class Network(ABC):
 
     def initial_weights(self, seed: int) -> Weights:
         return self.layout.pack(self.initial(np.random.default_rng(seed)))
+
+    def initial_scales(self) -> Any:
+        return ()
+
+    def begin_values(self, parameters: Parameters, observation: Observation) -> tf.Tensor:
+        """`q_values` of the first phase."""
+        return self.q_values(parameters, self.begin(parameters, observation), tf.constant(0))
 
     def scaled(self, observation: Observation) -> Observation:
         items, context, mask, context_mask, _ = observation
@@ -115,29 +122,17 @@ class WholeStateNetwork(Network):
         return tf.transpose(tf.reduce_sum(q * picks[..., None] * commands[:, :, None], [2, 3]))
 
 
-class OnePass(Network):
-    """Shows `inner`, a network of one phase, no picks: all K phases get the same Q-values."""
+class Table:
+    """Given values [B, N, C] in the place of a network, the same in every phase."""
 
-    def __init__(self, inner: Network, spec: Spec) -> None:
-        super().__init__(spec)
-        self._inner = inner
-        self.layout = inner.layout
+    def __init__(self, spec: Spec, values: tf.Tensor) -> None:
+        self.spec = spec
+        self._values = values
 
-    def initial(self, rng: np.random.Generator) -> Parameters:
-        return self._inner.initial(rng)
+    def begin(self, *_: Any) -> tuple[()]:
+        return ()
 
-    def begin(self, parameters: Parameters, observation: Observation) -> tf.Tensor:
-        memo = self._inner.begin(parameters, observation)
-        return self._inner.q_values(parameters, memo, tf.constant(0))
+    add_pick = begin
 
-    def q_values(self, parameters: Parameters, memo: tf.Tensor, phase: tf.Tensor) -> tf.Tensor:
-        return memo
-
-    def add_pick(self, parameters: Parameters, memo: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
-        return memo
-
-    def chosen_q(
-        self, parameters: Parameters, observation: Observation, action: Action
-    ) -> tf.Tensor:
-        q = at_picks(self.begin(parameters, observation), action.picks)  # [B, K, C]
-        return tf.reduce_sum(q * tf.one_hot(action.commands, self.spec.n_commands), -1)
+    def q_values(self, *_: Any) -> tf.Tensor:
+        return self._values

@@ -139,7 +139,8 @@ class RelationalNetwork(Network):
             total = common.context_pair.total(items, context, context_mask[:, None])
             embedding += project(_CONTEXT_SCALE * total, common.from_context)
         if isinstance(common.item_pair, _Pair):
-            others = mask[:, None] & ~tf.eye(tf.shape(items)[1], dtype=tf.bool)
+            index = tf.range(tf.shape(items)[1])
+            others = mask[:, None] & (index[:, None] != index)
             total = common.item_pair.total(items, items, others)
             embedding += project(_ITEMS_SCALE * total, common.from_items)
         embedding = tf.nn.relu(embedding)

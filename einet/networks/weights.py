@@ -21,6 +21,7 @@ class Parameters(NamedTuple):
 
     common: Any  # used by all phases
     phase: Any  # one parameter set; once unpacked, each array has a leading axis of K phases
+    scales: Any = ()  # running statistics, which are not learnt; only `Normalized` has them
 
     def of_phase(self, phase: tf.Tensor) -> Any:
         """The parameter set of one phase, or of a vector of phases."""
@@ -43,11 +44,12 @@ class Layout:
 
     def pack(self, parameters: Parameters) -> Weights:
         """Flattens one parameter set and gives it to every phase."""
-        common, phase = (_join(tf.nest.flatten(part), ()) for part in parameters)
+        common, phase = (_join(tf.nest.flatten(part), ()) for part in parameters[:2])
         return Weights(tf.constant(common), tf.constant(np.tile(phase, (self.n_phases, 1))))
 
-    def unpack(self, weights: Weights) -> Parameters:
-        return Parameters(*map(_cut, weights, self._example))
+    def unpack(self, weights: Weights, scales: Any = ()) -> Parameters:
+        common, phase = map(_cut, weights, self._example)
+        return Parameters(common, phase, scales)
 
     def to_arrays(self, weights: Weights) -> dict[str, np.ndarray]:
         """The weights by name, as they are stored."""

@@ -8,6 +8,9 @@ from typing import Any
 
 from einet.errors import InputError
 
+# The fields of `Spec` that a Gymnasium environment gives as attributes, since no space says them.
+TRAITS = ("episode_steps", "shared_features", "can_terminate", "can_stop", "stable_order")
+
 
 @dataclass(frozen=True)
 class Bounds:
@@ -42,6 +45,9 @@ class Spec:
         shared_features: How many leading features mean the same for items and context.
         can_terminate: Whether an episode can end for good, rather than only be cut.
         stable_order: Whether an item keeps its index from one step to the next.
+        can_stop: Whether a step may make fewer than K picks though more are allowed.
+        click_feature: For `slateq`, the item feature that holds the log-odds of a click on the
+            item against no click.
         defaults: Values for `Config` fields that suit this task under the `fast` preset.
     """
 
@@ -55,6 +61,8 @@ class Spec:
     shared_features: int = 0
     can_terminate: bool = True
     stable_order: bool = True
+    can_stop: bool = False
+    click_feature: int | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
@@ -66,3 +74,5 @@ class Spec:
             raise InputError("n_context must be 0, or positive and come with context_bounds.")
         if not 0 <= self.shared_features <= min(self.item_bounds.size, self.context_bounds.size):
             raise InputError("shared_features must not exceed the features of items or context.")
+        if self.click_feature not in (None, *range(self.item_bounds.size)):
+            raise InputError(f"click_feature must be from 0 to {self.item_bounds.size - 1}.")

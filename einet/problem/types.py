@@ -6,6 +6,7 @@ the features of items and of context.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
@@ -41,6 +42,12 @@ class Outcome(NamedTuple):
     score: tf.Tensor = None  # [B]; the reward without shaping terms
     terminated: tf.Tensor = None  # [B]; the episode is over and nothing more can be earned
     truncated: tf.Tensor = None  # [B]; the episode is cut short, so values bootstrap
+    click: tf.Tensor = None  # [B]; with `Spec.click_feature`, the item clicked, or -1
+
+
+# From an observation and the step's picks so far, which items [B, N], or items and commands
+# [B, N, C], can still be chosen. Picks that are yet to be made are -1.
+AllowedAfter = Callable[[Observation, Action], tf.Tensor]
 
 
 class Environment(Protocol):
@@ -48,6 +55,9 @@ class Environment(Protocol):
 
     The state is any nest of tensors whose first axis is `seed.batch_size`. The learner resets
     episodes that end and cuts those that reach `train_step` steps.
+
+    It may also have `allowed_after` (see `AllowedAfter`), `rule(observation) -> Action`, and the
+    names `labels` with `label(state) -> [B]`, the index of each episode's name.
     """
 
     @property

@@ -21,16 +21,15 @@ _MOST_COLUMNS = 3
 _LINE_STYLES = ("-", "-.", ":")
 
 
-def curves(groups: Sequence[Group], tag: str) -> Figure:
+def curves(groups: Sequence[Group], tag: str | None) -> Figure:
     """Bands are 95% intervals over seeds. A run of a fixed rule is a level, dashed line."""
     require_extra("matplotlib", "plot")
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    panels: dict[tuple[Any, ...], list[Group]] = {}
+    panels: dict[TaskConfig, list[Group]] = {}
     for group in groups:
-        task = {**group.record.task.fixed(), "sorted": None}  # the order changes no score
-        panels.setdefault(tuple(task.items()), []).append(group)
+        panels.setdefault(group.record.task.scored, []).append(group)
     n_columns = min(len(panels), _MOST_COLUMNS)
     n_rows = -(-len(panels) // n_columns)
     labels = list(dict.fromkeys(_line_label(group) for group in groups))
@@ -44,7 +43,7 @@ def curves(groups: Sequence[Group], tag: str) -> Figure:
             handles[label] = _draw(axes, group, labels.index(label))
         axes.set_title(_title(members[0]), fontsize=10, parse_math=False)
         axes.set_xlabel("steps")
-        axes.set_ylabel(tag, parse_math=False)
+        axes.set_ylabel(tag or members[0].record.headline, parse_math=False)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
@@ -60,7 +59,8 @@ def _draw(axes: Axes, group: Group, number: int) -> Any:
     if not group.record.config.learns:
         level = Interval.of(value for curve in group.curves for value in curve.values()).mean
         color = "black" if group.record.config.agent == "greedy" else "grey"
-        return axes.axhline(level, color=color, linestyle="--", linewidth=1)
+        style = ":" if group.record.task.rule == "edf" else "--"
+        return axes.axhline(level, color=color, linestyle=style, linewidth=1)
     band = group.band()
     steps, (mean, margin, _) = list(band), np.array(list(band.values())).T
     color, style = f"C{number % 10}", _LINE_STYLES[number // 10 % len(_LINE_STYLES)]
@@ -74,7 +74,8 @@ def _draw(axes: Axes, group: Group, number: int) -> Any:
 def _line_label(group: Group) -> str:
     config = group.record.config
     if not config.learns:
-        return "simple rule" if config.agent == "greedy" else "random"
+        rule = group.record.task.rule or "simple rule"
+        return rule if config.agent == "greedy" else "random"
     of_task = set(TaskConfig.declared()) - {"sorted"}
     own = {name: value for name, value in group.flags.items() if name not in of_task}
     return textwrap.fill(group._replace(flags=own).label, 90)
@@ -89,6 +90,7 @@ def _title(group: Group) -> str:
         "n_features",
         "n_subact",
         "sorted",
+        "rule",
         "n_invariant",
     }
     others = [

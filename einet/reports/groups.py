@@ -49,14 +49,20 @@ class Group(NamedTuple):
         return {step: self.at(step) for step in (*steps, self.last_step)}
 
 
-def group_runs(folders: Sequence[RunFolder], tag: str = metrics.TEST_REWARD) -> list[Group]:
-    """Groups the runs that have values of `tag`."""
+def headline(folders: Sequence[RunFolder]) -> str:
+    """The tag by which all of these runs are judged, or else the one that all have."""
+    tags = {folder.record().headline for folder in folders}
+    return tags.pop() if len(tags) == 1 else metrics.TEST_REWARD
+
+
+def group_runs(folders: Sequence[RunFolder], tag: str | None = metrics.TEST_REWARD) -> list[Group]:
+    """Groups the runs that have values of `tag`; None stands for each run's headline."""
     by_settings: dict[tuple[Any, ...], tuple[Record, dict[int, Curve]]] = {}
     tags: set[str] = set()
     for folder in folders:
         record, history = folder.record(), metrics.read(folder.metrics_path)
         tags |= {metric.tag for metric in history}
-        if not (curve := metrics.curve(history, tag)):
+        if not (curve := metrics.curve(history, tag or record.headline)):
             continue
         _, by_seed = by_settings.setdefault(tuple(record.settings.items()), (record, {}))
         if by_seed.setdefault(record.config.seed, curve) is not curve:

@@ -36,8 +36,8 @@ class Progress:
     epochs_done: int = 0
     summary_step: int = 0  # of the latest training summary
     test_step: int = -1  # of the latest evaluation
-    test_reward: float | None = None
-    best_reward: float | None = None
+    test_score: float | None = None  # under the run's headline tag
+    best_score: float | None = None
     seconds: float = 0.0
 
 

@@ -12,6 +12,7 @@ from einet.errors import InputError
 
 HEADER = b"step,tag,value\n"
 TEST_REWARD = "test/reward"
+TEST_RETURN = "test/return"
 SECONDS = "time/seconds"
 
 

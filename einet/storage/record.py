@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import platform
+import re
 import time
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
@@ -12,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import einet
-from einet.config.config import Config
+from einet.config.config import ONE_PASS_AGENTS, Config
 from einet.config.presets import architecture, network_settings
 from einet.config.settings import flag
 from einet.config.task import TaskConfig
 from einet.errors import InputError
 from einet.problem.spec import Bounds, Spec
 from einet.storage import files
+from einet.storage.metrics import TEST_RETURN, TEST_REWARD
 
 RUNS = "results/runs"
 
@@ -40,6 +42,7 @@ class Record:
         spec: The task that the network was built for.
         config: Its `total_reload` grows when the run is extended.
         horizon: The run's first `total_reload`, over which its schedules stretch.
+        constrained: Whether the environment has an `allowed_after` hook, which acting needs.
         created: When the run began, in seconds since 1970.
         versions: Of the packages with which it began.
     """
@@ -48,6 +51,7 @@ class Record:
     spec: Spec
     config: Config
     horizon: int
+    constrained: bool = False
     created: float = field(default_factory=time.time)
     versions: dict[str, str] = field(default_factory=package_versions)
 
@@ -63,6 +67,11 @@ class Record:
         del settings["seed"]
         settings["extended_from"] = self.horizon if self.horizon != self.config.total_reload else 0
         return settings
+
+    @property
+    def headline(self) -> str:
+        """The tag by which the run is judged. Where episodes end, their length matters too."""
+        return TEST_RETURN if self.spec.can_terminate else TEST_REWARD
 
     def flags(self) -> list[str]:
         return [*self.task.as_flags(), *self.config.as_flags()]
@@ -82,7 +91,9 @@ class Record:
         words = [config.agent, config.network, architecture(config)]
         words += [f"N{spec.n_items}", f"K{spec.n_picks}", short_hash(identity)]
         name = "_".join(word for word in dict.fromkeys(words) if word != "NONE")
-        return Path(RUNS, self.task.environment, name, f"seed_{config.seed}")
+        return Path(
+            RUNS, re.sub(r"[^\w-]+", "_", self.task.environment), name, f"seed_{config.seed}"
+        )
 
     def write(self, path: Path) -> None:
         content = {
@@ -116,8 +127,10 @@ def _network_shape(record: Record) -> dict[str, object]:
     shape: dict[str, object] = {
         "--LAYER or --NETWORK": architecture(config),
         "the kind of --AGENT": (
-            config.agent if config.agent in ("dqn_ind", "dqn_individual") else "dqn"
+            config.agent if config.agent in (*ONE_PASS_AGENTS, "dqn_individual") else "dqn"
         ),
+        "--NORMALIZE": bool(config.normalize),
+        "the task's can_stop": spec.can_stop,
         "--N_CHOOSE": spec.n_picks,
         "--N_SUBACT": spec.n_commands,
         "the features of items and context": (spec.item_bounds.size, spec.context_bounds.size),

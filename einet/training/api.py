@@ -1,135 +1,141 @@
-"""Carries out a launch from start to finish, for Python callers and for the commands."""
+"""Training for Python callers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Self
+
+import numpy as np
 
 from einet.config.config import Config, Launch
 from einet.config.task import TaskConfig
-from einet.errors import EinetError, log
-from einet.storage.checkpoints import Checkpoint, Progress
-from einet.storage.lock import locked
-from einet.training import runtime
-from einet.training.display import showing
-from einet.training.pause import Pause, Paused, in_background
-from einet.training.plan import Plan, check_catch_up, plan_run
-
-if TYPE_CHECKING:
-    from einet.problem.types import Environment
-    from einet.training.engine import Engine
-
-
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    """Where a run stands after a launch.
-
-    Attributes:
-        run_dir: The run folder.
-        step: The steps played so far.
-        epochs_done: The reload epochs completed so far.
-        test_reward: The latest evaluation's mean score per step.
-        paused: Why the launch stopped early, or None if it did all that was asked.
-    """
-
-    run_dir: Path
-    step: int
-    epochs_done: int
-    test_reward: float | None
-    paused: str | None
+from einet.errors import InputError
+from einet.hosts.simulator import adopt
+from einet.networks.describe import describe
+from einet.policy import Policy
+from einet.training.callbacks import Callback
+from einet.training.checks import check_env
+from einet.training.pause import Pause
+from einet.training.plan import Plan, TaskFacts, plan_run
+from einet.training.session import Result, Session, Tasks
 
 
 def train(
-    env: Environment,
+    env: Any,
     config: Config | None = None,
     run_dir: str | Path | None = None,
     *,
+    test_env: Any = None,
+    callbacks: Sequence[Callback] = (),
     reload_ep: int | None = None,
     max_minutes: float | None = None,
 ) -> Result:
-    """Trains on a batched environment, resuming the run in `run_dir` if there is one.
+    """Trains a policy, resuming the run in `run_dir` if there is one.
 
     Ctrl-C, SIGTERM, SIGUSR1 and SIGUSR2 save the run and return with `paused` set.
 
     Args:
-        env: The task.
+        env: The task: a Gymnasium environment or a vector of them, a PettingZoo parallel one, a
+            batched `Environment`, or a function that makes any of these.
         config: How to learn; on resume, what is left out comes from the run.
         run_dir: The run folder. Built-in tasks have a default, named after the settings.
+        test_env: The task to evaluate on, if it is another; N and U may differ.
+        callbacks: Told of episodes, evaluations and checkpoints.
         reload_ep: Stop at the end of this epoch, counting from 0.
         max_minutes: Save and pause after this long.
     """
-    task = getattr(env, "config", None)
-    task = task if isinstance(task, TaskConfig) else TaskConfig()
     launch = Launch(reload_ep=reload_ep, max_minutes=max_minutes)  # type: ignore[arg-type]
     with Pause.on_signals() as pause:
-        plan = plan_run(task, env.spec, config or Config(), launch, run_dir)
-        return carry_out(plan, lambda: env, pause)
+        pause.after(max_minutes)
+        plan, tasks = _plan(env, test_env, config, launch, run_dir)
+        with closing(Session(plan, lambda: tasks, callbacks)) as session:
+            return session.run(plan.target_epochs, pause)
 
 
-def carry_out(plan: Plan, make_env: Callable[[], Environment], pause: Pause) -> Result:
-    """`make_env` is called, and TensorFlow needed, only if there is something to do."""
-    folder, launch = plan.folder, plan.launch
-    pause.after(launch.max_minutes)
-    plan.create()
-    with locked(folder.path):
-        checkpoint = folder.resume_point()
-        progress = checkpoint.progress if checkpoint else Progress()
-        check_catch_up(launch, progress.epochs_done)
-        paused = None
-        if progress.epochs_done >= plan.target_epochs:
-            log.info("Epoch %d is already done.", plan.target_epochs - 1)
-        else:
-            _announce(plan, progress)
-            try:
-                plan.store_record()
-                folder.clear_failure()
-                _train(plan, make_env, checkpoint, pause)
-            except Paused as request:
-                paused = str(request)
-            except OSError as error:
-                reason = error.strerror or error
-                message = f"Could not read or write {error.filename or folder}: {reason}."
-                folder.note_failure(message)
-                raise EinetError(f"{message} The last checkpoint is intact.") from error
-            except Exception as error:
-                folder.note_failure(str(error) or type(error).__name__)
-                raise
-            progress = folder.checkpoints.progress()
-    return Result(
-        run_dir=folder.path,
-        step=progress.step,
-        epochs_done=progress.epochs_done,
-        test_reward=progress.test_reward,
-        paused=paused,
-    )
+class Trainer:
+    """Trains an epoch at a time, compiling once. It takes the arguments of `train`.
+
+    It holds the run folder until it is closed, or fails, so use it in a `with` statement.
+
+    Attributes:
+        config: The settings, with every default filled in.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        config: Config | None = None,
+        run_dir: str | Path | None = None,
+        *,
+        test_env: Any = None,
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
+        self._plan, self._tasks = _plan(env, test_env, config, Launch(), run_dir)
+        self._session = Session(self._plan, lambda: self._tasks, callbacks)
+        self._closed = False
+        self.config = self._plan.record.config
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def done(self) -> bool:
+        """Whether all `total_reload` epochs are."""
+        return self._session.progress.epochs_done >= self._plan.target_epochs
+
+    def run_epoch(self) -> Result:
+        """Trains to the end of the current epoch, unless a signal or a callback stops it first."""
+        target = min(self._open().progress.epochs_done + 1, self._plan.target_epochs)
+        try:
+            with Pause.on_signals() as pause:
+                return self._session.run(target, pause)
+        except BaseException:
+            self.close()  # what is in memory may be spoilt; the last checkpoint is not
+            raise
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Copies of the averaged weights, by name. Those of `phase` have a first axis of K."""
+        arrays = self._arrays()
+        return {name: x for name, x in arrays.items() if name.startswith(("common", "phase"))}
+
+    def summary(self) -> str:
+        """A table of the network's arrays."""
+        return describe(self.config, self.weights(), self._arrays()["leaders"])
+
+    def policy(self) -> Policy:
+        """The policy as it is now."""
+        hook = getattr(self._tasks.train, "allowed_after", None)
+        return Policy(self._plan.record, self._arrays(), hook)
+
+    def close(self) -> None:
+        self._closed = True
+        self._session.close()
+
+    def _open(self) -> Session:
+        if self._closed:
+            raise InputError("This Trainer is closed; a new one resumes the run.")
+        return self._session
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        if not self.config.learns:
+            raise InputError(f"The agent {self.config.agent} has no weights.")
+        return self._open().start(Pause()).engine.policy()
 
 
-def _train(
-    plan: Plan, make_env: Callable[[], Environment], checkpoint: Checkpoint | None, pause: Pause
-) -> None:
-    def start() -> Engine:
-        env = make_env()
-        from einet.training.engine import Engine
-
-        with runtime.explained_exhaustion():
-            return Engine(env, plan.record, checkpoint)
-
-    progress = checkpoint.progress if checkpoint else Progress()
-    with showing(progress, plan.target_epochs * plan.record.config.epoch_steps) as display:
-        engine = pause.wait_for(in_background(start))
-        from einet.training.trainer import Trainer
-
-        Trainer(plan, engine, checkpoint, pause, display).run(plan.target_epochs)
-
-
-def _announce(plan: Plan, progress: Progress) -> None:
-    first, last = progress.epochs_done, plan.target_epochs - 1
-    if progress.step:
-        log.info("Resuming %s at step %s, in epoch %d.", plan.folder, f"{progress.step:,}", first)
-    else:
-        log.info("Starting %s.", plan.folder)
-    if plan.launch.reload_ep is not None and first < last:
-        missing = f"Epoch {first} is" if first + 1 == last else f"Epochs {first} to {last - 1} are"
-        log.info("%s not done yet and will run first.", missing)
+def _plan(
+    env: Any, test_env: Any, config: Config | None, launch: Launch, run_dir: str | Path | None
+) -> tuple[Plan, Tasks]:
+    env = adopt(env)
+    tasks = Tasks(env, env if test_env is None else adopt(test_env))
+    task = getattr(env, "config", None)
+    if not isinstance(task, TaskConfig):
+        task = TaskConfig()
+        check_env(env)
+    if test_env is not None:
+        check_env(tasks.test)
+    return plan_run(task, TaskFacts.of(*tasks), config or Config(), launch, run_dir), tasks

@@ -20,9 +20,9 @@ class Display(Protocol):
 
 
 @contextmanager
-def showing(start: Progress, end_step: int) -> Iterator[Display]:
+def showing(start: Progress, end_step: int, tag: str) -> Iterator[Display]:
     """Lines go to the `einet` logger."""
-    pace = _Pace(end_step)
+    pace = _Pace(end_step, tag)
     if not sys.stdout.isatty():
         yield _Lines(pace, start)
         return
@@ -46,7 +46,8 @@ def showing(start: Progress, end_step: int) -> Iterator[Display]:
 class _Pace:
     """Measures from the first update on, so that compilation does not count."""
 
-    def __init__(self, end_step: int) -> None:
+    def __init__(self, end_step: int, tag: str) -> None:
+        self._score_name = tag.replace("/", " ")
         self._end_step = end_step
         self._first: tuple[float, int] | None = None
 
@@ -57,8 +58,8 @@ class _Pace:
             rate = (progress.step - self._first[1]) / (time.monotonic() - self._first[0])
             left = timedelta(seconds=round(max(self._end_step - progress.step, 0) / rate))
             parts += [f"{rate:,.0f} steps/s", f"{left} left"]
-        if progress.test_reward is not None:
-            parts.append(f"test reward {progress.test_reward:.3f}")
+        if progress.test_score is not None:
+            parts.append(f"{self._score_name} {progress.test_score:.3f}")
         return "  ".join(parts)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,34 +12,39 @@ import tensorflow as tf
 from einet import nests
 from einet.errors import EinetError
 from einet.learning import schedules
-from einet.learning.evaluation import Evaluator
+from einet.learning.evaluation import Evaluation, Evaluator
+from einet.learning.kinds import evaluator_for, loop_for
 from einet.learning.learner import Knowledge
-from einet.learning.loop import Loop, LoopState, Stream
-from einet.learning.players import build_player
+from einet.learning.loop import Stream
+from einet.learning.players import AgentPlayer, build_player
 from einet.learning.snapshots import Snapshot
 from einet.learning.tally import Tally
 from einet.loops import Program
 from einet.networks import sharing
 from einet.problem.seeds import Seed
-from einet.problem.types import Environment
 from einet.storage import checkpoints
 from einet.storage.checkpoints import Checkpoint
 from einet.storage.files import Arrays
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
+from einet.training.callbacks import Episode
 
 _SECONDS_A_CALL = 0.5  # long enough to hide the call's cost, short enough to answer a signal
 
 
 class Engine:
-    def __init__(self, env: Environment, record: Record, checkpoint: Checkpoint | None) -> None:
+    def __init__(
+        self, env: Any, test_env: Any, record: Record, checkpoint: Checkpoint | None
+    ) -> None:
         """Begins the run, or restores it."""
         self._env = env
+        self._test_env = test_env
         self._config = config = record.scheduled
         self._player = build_player(config, env)
         # TensorFlow names a traced function by a count of all that it has made so far, and the
         # name is part of the compilation cache's key. So trace before a resumed run differs.
-        self._loop = Loop(env, self._player, config)
+        self._loop = loop_for(env, self._player, config)
+        self._evaluator: Evaluator | None = None
         self._iterations_a_call = 1
         self._state = self._loop.first
         if checkpoint:
@@ -54,13 +59,22 @@ class Engine:
         return int(self._state.step)
 
     @property
-    def program(self) -> Program[LoopState]:
-        return self._loop.program
+    def programs(self) -> tuple[Program[Any], ...]:
+        return self._loop.programs
 
-    @cached_property
+    @property
     def evaluator(self) -> Evaluator:
         """Traced on first use, so that a resumed run takes its first step sooner."""
-        return Evaluator(self._env, self._player, self._config, self._config.test_episode)
+        if self._evaluator is None:
+            config, env = self._config, self._test_env
+            player = self._player if env is self._env else build_player(config, env, self._env.spec)
+            self._evaluator = evaluator_for(env, player, config, config.test_episode)
+        return self._evaluator
+
+    def close(self) -> None:
+        self._loop.close()
+        if self._evaluator:
+            self._evaluator.close()
 
     def begin_epoch(self, epoch: int) -> None:
         """Splits the parameter sets as the schedule says."""
@@ -72,10 +86,11 @@ class Engine:
         knowledge = knowledge._replace(leaders=tf.constant(sharing.split(leaders, edges)))
         self._state = self._state._replace(knowledge=knowledge)
 
-    def advance(self, until: int) -> None:
+    def advance(self, until: int, one_iteration: bool = False) -> None:
         """Trains for a moment, but not past the first iteration that reaches the step `until`."""
         began, tick = time.monotonic(), int(self._state.tick)
-        self._state = state = self._loop.advance(self._state, until, self._iterations_a_call)
+        most = 1 if one_iteration else self._iterations_a_call
+        self._state = state = self._loop.advance(self._state, until, most)
         iterations = (int(state.tick) - tick) // self._config.rollout_steps
         pace = iterations / (time.monotonic() - began)
         self._iterations_a_call = max(1, min(int(pace * _SECONDS_A_CALL), 4 * iterations))
@@ -87,11 +102,19 @@ class Engine:
                 "and the size of the rewards, or lower --LEARNING_RATE."
             )
 
+    def ended_episodes(self) -> Iterator[Episode]:
+        """Those of the latest iteration."""
+        ended, *numbers = map(np.asarray, self._state.ends)
+        for length, score, label in zip(*(part[ended].tolist() for part in numbers), strict=True):
+            yield Episode(self.step, length, score, self._loop.labels[label])
+
     def summarize(self) -> dict[str, float]:
         """The `train/` metrics since the last summary."""
         state, tally = self._state, self._state.tally
         self._state = state._replace(tally=Tally.empty(self._env.spec.n_picks))
-        metrics = {"reward": float(tally.reward / tally.steps), **self._details(tally)}
+        metrics = {"reward": float(tally.reward / tally.steps), **self._values(tally)}
+        if self._env.spec.can_terminate:
+            metrics |= tally.episode_metrics()
         if self._config.learns:
             metrics["epsilon"] = float(schedules.epsilon(self._config, self.step))
             metrics["learning_rate"] = float(schedules.learning_rate(self._config, self.step))
@@ -102,10 +125,9 @@ class Engine:
         """The `test/` metrics of the averaged weights, on fresh episodes."""
         seed = Seed(self._config.seed).fold(Stream.TEST).fold(self._state.step)
         evaluation = self.evaluator.run(self._state.knowledge.average, seed, between)
-        score = float(evaluation.scores_per_step.mean())
-        metrics = {"reward": score, **self._details(evaluation.tally)}
-        if extra_metrics := getattr(self._env, "test_metrics", None):
-            metrics |= extra_metrics(score)
+        metrics = {**self._scores(evaluation), **self._values(evaluation.tally)}
+        if extra_metrics := getattr(self._test_env, "test_metrics", None):
+            metrics |= extra_metrics(metrics["reward"])
         return {f"test/{name}": value for name, value in metrics.items()}
 
     def policy(self) -> dict[str, np.ndarray]:
@@ -123,16 +145,25 @@ class Engine:
             parts[checkpoints.REPLAY] = self._loop.learner.replay.to_arrays(int(self._state.tick))
         return parts
 
-    def _details(self, tally: Tally) -> dict[str, float]:
-        return {
-            **(tally.value_metrics() if self._config.learns else {}),
-            **(tally.episode_metrics() if self._env.spec.can_terminate else {}),
-        }
+    def _values(self, tally: Tally) -> dict[str, float]:
+        return tally.value_metrics() if self._config.learns else {}
+
+    def _scores(self, evaluation: Evaluation) -> dict[str, float]:
+        """The means over all episodes, and over those of each label."""
+        each = {"reward": evaluation.scores_per_step}
+        if self._env.spec.can_terminate:
+            each |= {"episode_length": np.array(evaluation.ends.age), "return": evaluation.returns}
+        labels = np.array(self.evaluator.labels)[np.asarray(evaluation.ends.label)]
+        means = {name: float(values.mean()) for name, values in each.items()}
+        for label in sorted(set(labels) - {""}):
+            tag = " ".join(label.split())  # a row of metrics.csv is one line
+            means |= {f"{name}/{tag}": float(x[labels == label].mean()) for name, x in each.items()}
+        return means
 
     def _warm_start(self, policy: Arrays) -> None:
         """Phases that had parameter sets of their own in the other run keep them."""
-        assert self._loop.learner
-        snapshot = Snapshot.from_arrays(self._loop.learner.layout, policy)
+        assert isinstance(self._player, AgentPlayer)
+        snapshot = Snapshot.from_arrays(self._player.agent.network, policy)
         if not self._config.center_rate:
             snapshot = snapshot._replace(mean_reward=tf.constant(0.0))
         knowledge = Knowledge.initial(snapshot)._replace(leaders=tf.constant(policy["leaders"]))

@@ -7,7 +7,9 @@ import errno
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from einet import plugins
 from einet.config import presets
 from einet.config.config import Config, Launch
 from einet.config.settings import Settings, flag
@@ -20,7 +22,24 @@ from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 
 _REPLAY_COPIES = 2  # the replay itself, and one more while it is saved or restored
+_KWARGS = {"env_kwargs", "test_env_kwargs"}
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class TaskFacts(NamedTuple):
+    """What planning needs to know of the environments."""
+
+    spec: Spec
+    test_spec: Spec
+    constrained: bool = False
+    fixed_size: int | None = None  # of a vector environment that the user made
+    has_rule: bool = True
+
+    @classmethod
+    def of(cls, env: Any, test_env: Any) -> TaskFacts:
+        constrained = getattr(env, "allowed_after", None) is not None
+        size, has_rule = getattr(env, "fixed_size", None), hasattr(env, "rule")
+        return cls(env.spec, test_env.spec, constrained, size, has_rule)
 
 
 @dataclass(frozen=True)
@@ -59,7 +78,7 @@ class Plan:
 
 def plan_run(
     task: TaskConfig,
-    spec: Spec,
+    facts: TaskFacts,
     given: Config,
     launch: Launch,
     run_dir: str | Path | None,
@@ -75,17 +94,18 @@ def plan_run(
     if run_dir is None:
         if not task.environment:
             raise InputError("Give run_dir: einet cannot tell your own environments apart.")
-        run_dir = _new_record(task, spec, given).default_folder()
+        run_dir = _new_record(task, facts, given).default_folder()
     folder = RunFolder(run_dir)
     if folder.exists():
-        record = _resumed_record(folder, task, spec, given)
+        record = _resumed_record(folder, task, facts, given)
     else:
         if os.path.exists(folder.metrics_path) or os.path.exists(folder.checkpoints.path):
             raise InputError(f"--RUN_DIR={folder} holds results but no config.json; name another.")
-        record = _new_record(task, spec, given)
+        record = _new_record(task, facts, given)
         _check_warm_start(record)
         if record.config.learns and record.config.warmup_steps >= record.config.total_steps:
             log.warning("The run ends within its --WARMUP_STEPS, so it will learn nothing.")
+    _check_fit(record, facts)
     _check_memory(record, memory or _memory_bytes())
 
     n_epochs = given.total_reload or record.config.total_reload
@@ -119,15 +139,17 @@ def check_unchanged(folder: RunFolder, given: Settings, stored: Settings) -> Non
             )
 
 
-def _new_record(task: TaskConfig, spec: Spec, given: Config) -> Record:
-    config = presets.resolve(given, spec)
-    return Record(task, spec, config, config.total_reload)
+def _new_record(task: TaskConfig, facts: TaskFacts, given: Config) -> Record:
+    config = presets.resolve(given, facts.spec)
+    return Record(task, facts.spec, config, config.total_reload, facts.constrained)
 
 
-def _resumed_record(folder: RunFolder, task: TaskConfig, spec: Spec, given: Config) -> Record:
+def _resumed_record(folder: RunFolder, task: TaskConfig, facts: TaskFacts, given: Config) -> Record:
     stored = folder.record()
     check_unchanged(folder, task, stored.task)
-    if spec != stored.spec:
+    if added := sorted(task.given().keys() & _KWARGS - stored.task.given().keys()):
+        raise InputError(f"{flag(added[0])} must be left out to resume {folder}.")
+    if (facts.spec, facts.constrained) != (stored.spec, stored.constrained):
         raise InputError(f"{folder} is a run of another task: {stored.spec}.")
     n_epochs = given.total_reload or stored.config.total_reload
     if n_epochs < stored.horizon:
@@ -149,6 +171,23 @@ def _resumed_record(folder: RunFolder, task: TaskConfig, spec: Spec, given: Conf
 
 def _has_moved(old: str, new: str | None) -> bool:
     return bool(old and new and not RunFolder(old).exists() and RunFolder(new).exists())
+
+
+def _check_fit(record: Record, facts: TaskFacts) -> None:
+    config = record.config
+    if config.learns:
+        record.check_weights_fit(replace(record, spec=facts.test_spec), "The test environment")
+    if facts.fixed_size not in (None, config.num_envs):
+        raise InputError(
+            f"--NUM_ENVS must be {facts.fixed_size}, the size of the vector environment, not "
+            f"{config.num_envs}."
+        )
+    if config.agent == "greedy" and not facts.has_rule:
+        raise InputError("--AGENT=greedy needs a batched environment that has a rule.")
+    if config.agent == "slateq" and record.constrained:
+        raise InputError("--AGENT=slateq cannot choose its slates under allowed_after.")
+    if presets.architecture(config) == "custom":
+        plugins.load(config.layer, "--LAYER")
 
 
 def _check_warm_start(record: Record) -> None:

@@ -8,7 +8,7 @@ import gc
 import os
 import platform
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,17 +50,18 @@ def start(gpu_share: float | None = None) -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
-def compile(program: Program[Any]) -> None:
+def compile(programs: Iterable[Program[Any]]) -> None:
     """Compiles, or loads from the cache, mending the cache if that is damaged."""
     import tensorflow as tf
 
-    with explained_exhaustion():
-        try:
-            program.compile()
-        except tf.errors.OpError:
-            if not _clear_cache():
-                raise
-            program.compile()
+    for program in programs:
+        with explained_exhaustion():
+            try:
+                program.compile()
+            except tf.errors.OpError:
+                if not _clear_cache():
+                    raise
+                program.compile()
 
 
 @contextlib.contextmanager

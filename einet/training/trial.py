@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
-from einet.learning.evaluation import Evaluator
+from einet.learning.kinds import evaluator_for
 from einet.learning.loop import Stream
 from einet.learning.players import AgentPlayer, build_player
 from einet.learning.snapshots import Snapshot
 from einet.problem.seeds import Seed
-from einet.problem.types import Action, Environment, complete
+from einet.problem.types import Action, complete
 from einet.storage.files import Arrays
 from einet.storage.record import Record
 from einet.training import runtime
 
 
 class Trial:
-    def __init__(self, env: Environment, record: Record, policy: Arrays, seed: int) -> None:
+    def __init__(self, env: Any, record: Record, policy: Arrays, seed: int) -> None:
         """`env` may have another N or U than the task of `record`."""
         self._env = env
         self._config = record.config
@@ -28,13 +29,14 @@ class Trial:
         self._seed = Seed(seed).fold(Stream.EVALUATE)
         self._snapshot = self._player.initial(0)
         if isinstance(self._player, AgentPlayer):
-            self._snapshot = Snapshot.from_arrays(self._player.agent.network.layout, policy)
+            self._snapshot = Snapshot.from_arrays(self._player.agent.network, policy)
 
     def scores(self, n_episodes: int) -> list[float]:
-        """Each episode's mean score per step."""
-        evaluator = Evaluator(self._env, self._player, self._config, n_episodes)
-        runtime.compile(evaluator.program)
-        return evaluator.run(self._snapshot, self._seed.fold(0)).scores_per_step.tolist()
+        """Each episode's return if it can terminate, and otherwise its mean score per step."""
+        with closing(evaluator_for(self._env, self._player, self._config, n_episodes)) as evaluator:
+            runtime.compile(evaluator.programs)
+            played = evaluator.run(self._snapshot, self._seed.fold(0))
+        return (played.returns if self._env.spec.can_terminate else played.scores_per_step).tolist()
 
     def episode(self, n_steps: int) -> Iterator[tuple[Any, Action, Seed]]:
         """The arguments of each `env.step` at the start of one episode, for pictures."""

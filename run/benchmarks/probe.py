@@ -14,7 +14,7 @@ from einet.config.settings import Settings, setting
 from einet.config.task import TaskConfig
 from einet.errors import ExitStatus
 from einet.training import runtime
-from run import flags, process
+from run import flags, process, tasks
 
 _SECONDS = 4.0
 
@@ -26,12 +26,11 @@ class Options(Settings):
 
 def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Options, TaskConfig, Config)
-    runtime.start()
-    import envs
+    runtime.start(None)
     from einet.learning.loop import Loop
     from einet.learning.players import build_player
 
-    env = envs.make(**arguments.get(TaskConfig).given())
+    env = tasks.make(tasks.resolve(arguments.get(TaskConfig)))
     config = presets.resolve(arguments.get(Config), env.spec)
     player = build_player(config, env)
     loop = Loop(env, player, config)

@@ -43,6 +43,7 @@ def test_a_chain_outlives_a_requeue_and_a_time_limit(tmp_path):
     call("train", *FLAGS, "--RUN_DIR=unbroken")
     chain = Chain(RunFolder("""it's 100%j "é" $HOME"""))
     job = ["--PARTITION=gpu", "--GPUS=1", "--TIME=10", "--SETUP=echo $$ >pid", "--ACCOUNT=a'b\" $c"]
+    job.append("--SBATCH=--signal=B:STOP@120")  # Slurm wakes a hung job to warn it; not this one
     call("submit", *FLAGS, *job, f"--RUN_DIR={chain.folder}")
 
     def log():

@@ -155,4 +155,4 @@ def test_the_loop_is_traced_once_and_compiled(monkeypatch):
     model.train()
     model.loop.advance(model.loop.first._replace(seed=tf.constant(5)), 100, 3)
     assert len(traces) == 1
-    assert model.loop.program.traced.function_def.attr["_XlaMustCompile"].b
+    assert model.loop.programs[0].traced.function_def.attr["_XlaMustCompile"].b

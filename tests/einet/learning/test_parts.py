@@ -11,9 +11,9 @@ from einet.config.presets import resolve
 from einet.learning import acting, episodes, schedules
 from einet.learning.acting import Options
 from einet.learning.adam import Adam
-from einet.learning.agents import build_agent
 from einet.learning.episodes import blank_row
 from einet.learning.learner import squared_error
+from einet.learning.players import build_agent
 from einet.learning.replay import Replay
 from einet.learning.returns import Returns
 from einet.networks.weights import Weights
@@ -27,7 +27,7 @@ ALLOWED = np.array([[1, 1], [0, 1], [1, 1], [0, 0]], bool)
 def options(batch=1, allowed=ALLOWED):
     q, allowed = (tf.constant(np.tile(x, (batch, 1, 1))) for x in (Q, allowed))
     seen = complete(Observation(q, allowed=allowed), Sides.spec)
-    return seen, Options.of(q, allowed, ~seen.mask)
+    return seen, Options.of(q, allowed & seen.mask[..., None])
 
 
 def frequencies(picks, commands):
@@ -78,7 +78,7 @@ def test_what_each_agent_bootstraps_on():
 def test_idqn_targets_follow_each_items_own_next_value():
     idqn, (seen, _) = agent("idqn", gamma=0.5), options()
     parameters = idqn.network.layout.unpack(idqn.network.initial_weights(0))
-    row = blank_row(seen, 2)._replace(
+    row = blank_row(seen, Sides.spec)._replace(
         action=Action(tf.constant([[2, 0]]), tf.constant([[0, 0]])),
         reward=tf.constant([3.0]),
         acted=tf.constant([True]),
@@ -112,7 +112,7 @@ def test_an_episodes_last_observation_is_a_row_of_its_own(env, terminates):
 class TestReplay:
     """A row's reward is 10 * tick + environment."""
 
-    blank = blank_row(options(2)[0], 2)
+    blank = blank_row(options(2)[0], Sides.spec)
 
     def filled(self, n_rollouts):
         replay = Replay(self.blank, n_steps=20)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from einet import Action, Bounds, Config, Observation, Seed, Spec
 from einet.config.presets import resolve
 from einet.learning import acting
-from einet.learning.agents import build_agent
+from einet.learning.players import build_agent
 from einet.networks.weights import Weights, tie
 
 B, N, U, K, C = 8, 6, 3, 3, 2

@@ -61,8 +61,8 @@ def shared_programs():
         return evaluators[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "Loop", loop)
-        patch.setattr(engine, "Evaluator", evaluator)
+        patch.setattr(engine, "loop_for", loop)
+        patch.setattr(engine, "evaluator_for", evaluator)
         yield
 
 

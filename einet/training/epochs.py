@@ -8,15 +8,17 @@ killed or cut into epochs ends exactly as an unbroken one.
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from einet.storage import checkpoints, metrics
 from einet.storage.checkpoints import Checkpoint, Progress
 from einet.storage.files import Arrays
 from einet.storage.journal import Journal
 from einet.training import runtime
+from einet.training.callbacks import Callback
 from einet.training.display import Display
 from einet.training.pause import Pause, Paused, in_background
 from einet.training.plan import Plan
@@ -25,27 +27,33 @@ if TYPE_CHECKING:
     from einet.training.engine import Engine
 
 
-class Trainer:
-    """The caller holds the run folder's lock."""
+class Epochs:
+    """The caller holds the run folder's lock. `began` is when the process began its work."""
+
+    _pause: Pause
+    _display: Display
 
     def __init__(
         self,
         plan: Plan,
         engine: Engine,
         checkpoint: Checkpoint | None,
-        pause: Pause,
-        display: Display,
+        began: float,
+        callbacks: Sequence[Callback],
     ) -> None:
         self._folder = plan.folder
         self._config = plan.record.config
-        self._engine = engine
-        self._pause = pause
-        self._display = display
+        self.engine = engine
+        self._headline = plan.record.headline
+        self._callbacks = callbacks
+        self._watches_episodes = any(
+            type(each).on_episode_end is not Callback.on_episode_end for each in callbacks
+        )
         self._evaluation_ready: Future[None] | None = None
         self.progress = checkpoint.progress if checkpoint else Progress()
         self._saved = self.progress
         self._saved_at = time.monotonic()
-        self._origin = pause.began - self.progress.seconds
+        self._origin = began - self.progress.seconds
         self._best: Arrays = engine.policy()
         history = metrics.HEADER
         if checkpoint:
@@ -54,14 +62,15 @@ class Trainer:
             history = (checkpoint.path / checkpoints.METRICS).read_bytes()
         self._journal = Journal(self._folder.metrics_path, history, plan.record.created)
         if not checkpoint:
-            self._save()  # from now on, metrics without a checkpoint mean that one was lost
+            self._write()  # from now on, metrics without a checkpoint mean that one was lost
 
-    def run(self, target_epochs: int) -> None:
+    def run(self, target_epochs: int, pause: Pause, display: Display) -> None:
         """Trains until so many epochs are done, or saves and raises `Paused`."""
+        self._pause, self._display = pause, display
         try:
             if self.progress.step == 0:  # a test comes first, so compile both side by side
                 self._prepare_evaluation()
-            self._pause.wait_for(in_background(lambda: runtime.compile(self._engine.program)))
+            self._pause.wait_for(in_background(lambda: runtime.compile(self.engine.programs)))
             while self.progress.epochs_done < target_epochs:
                 self._run_epoch(self.progress.epochs_done)
         except Paused:
@@ -79,7 +88,7 @@ class Trainer:
                 return start
             return min(start + ((after - start) // period + 1) * period, end)
 
-        self._engine.begin_epoch(epoch)
+        self.engine.begin_epoch(epoch)
         while self.progress.test_step < end:
             progress = self.progress
             summary = next_mark(progress.summary_step, config.save_period)
@@ -92,15 +101,17 @@ class Trainer:
                 self._advance(min(summary, test))
         self.progress = replace(self.progress, epochs_done=epoch + 1)
         if config.learns and config.keep_every and (epoch + 1) % config.keep_every == 0:
-            self._folder.keep_policy(epoch, self._engine.policy())
+            self._folder.keep_policy(epoch, self.engine.policy())
         self._save()
 
     def _advance(self, until: int) -> None:
         self._pause.check()
         if time.monotonic() - self._saved_at > 60 * self._config.checkpoint_minutes:
             self._save()
-        self._engine.advance(until)
-        self.progress = replace(self.progress, step=self._engine.step)
+        self.engine.advance(until, one_iteration=self._watches_episodes)
+        self.progress = replace(self.progress, step=self.engine.step)
+        for episode in self.engine.ended_episodes() if self._watches_episodes else ():
+            self._tell("on_episode_end", episode)
         self._display.update(self.progress)
         self._prepare_evaluation()
 
@@ -108,32 +119,42 @@ class Trainer:
         progress, seconds = self.progress, time.monotonic() - self._origin
         rate = (progress.step - progress.summary_step) / (seconds - progress.seconds)
         clock = {metrics.SECONDS: seconds, "time/steps_per_second": rate}
-        self._journal.write(progress.step, self._engine.summarize() | clock)
+        self._journal.write(progress.step, self.engine.summarize() | clock)
         self.progress = replace(progress, summary_step=progress.step, seconds=seconds)
 
     def _evaluate(self) -> None:
         self._pause.wait_for(self._prepare_evaluation())
-        values = self._engine.evaluate(between=self._pause.check)
+        values = self.engine.evaluate(between=self._pause.check)
         self._journal.write(self.progress.step, values)
-        reward, best = values[metrics.TEST_REWARD], self.progress.best_reward
-        if best is None or reward > best:
-            best, self._best = reward, self._engine.policy()
+        score, best = values[self._headline], self.progress.best_score
+        if best is None or score > best:
+            best, self._best = score, self.engine.policy()
         self.progress = replace(
-            self.progress, test_step=self.progress.step, test_reward=reward, best_reward=best
+            self.progress, test_step=self.progress.step, test_score=score, best_score=best
         )
         self._display.update(self.progress)
+        self._tell("on_evaluation", self.progress.step, values)
+
+    def _tell(self, event: str, *details: Any) -> None:
+        for callback in self._callbacks:
+            if getattr(callback, event)(*details):
+                self._pause.reason = type(callback).__name__
 
     def _prepare_evaluation(self) -> Future[None]:
         if self._evaluation_ready is None:
             # Training waits for the trace, which must be repeatable to meet the cache.
-            evaluator = self._pause.wait_for(in_background(lambda: self._engine.evaluator))
-            self._evaluation_ready = in_background(lambda: runtime.compile(evaluator.program))
+            evaluator = self._pause.wait_for(in_background(lambda: self.engine.evaluator))
+            self._evaluation_ready = in_background(lambda: runtime.compile(evaluator.programs))
         return self._evaluation_ready
 
     def _save(self) -> None:
+        self._write()
+        self._tell("on_checkpoint", self.progress.step, self._folder.checkpoints.paths()[0])
+
+    def _write(self) -> None:
         parts: dict[str, bytes | Arrays] = {
-            **self._engine.parts(),
-            checkpoints.POLICY: self._engine.policy(),
+            **self.engine.parts(),
+            checkpoints.POLICY: self.engine.policy(),
             checkpoints.BEST: self._best,
             checkpoints.METRICS: self._journal.history,
         }

@@ -1,0 +1,1 @@
+"""Simulators that run in Python, on the host: Gymnasium and PettingZoo environments."""

@@ -1,0 +1,202 @@
+"""Translates between Gymnasium's spaces and items, context, picks and commands."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from numpy.typing import ArrayLike
+
+from einet.errors import InputError
+from einet.problem.spec import Bounds
+from einet.problem.types import NO_PICK, Action, Observation
+
+_UNBOUNDED = 1e30  # some tasks write the largest float for infinity
+_SET_ACTION = "Dict(items=MultiDiscrete([N] * K), commands=MultiDiscrete([C] * K))"
+
+
+class Codec(ABC):
+    """Works on batches, as a vector environment gives and takes them.
+
+    Attributes:
+        sizes: The fields of `Spec` that follow from the spaces.
+    """
+
+    sizes: dict[str, Any]
+
+    @abstractmethod
+    def observation(self, batch: Any) -> Observation:
+        """With every part, in NumPy arrays of its own."""
+
+    @abstractmethod
+    def action(self, action: Action) -> Any: ...
+
+
+def codec_for(observation_space: Space[Any], action_space: Space[Any]) -> Codec:
+    if isinstance(observation_space, spaces.Dict) and "items" in observation_space.spaces:
+        return _Sets(observation_space, action_space)
+    if isinstance(action_space, spaces.Discrete):
+        return _Plain(observation_space, action_space)
+    raise InputError(
+        f"The action space must be Discrete, or {_SET_ACTION} with an observation "
+        f"Dict(items=Box[N, F], ...), not {action_space}."
+    )
+
+
+class _Plain(Codec):
+    """N = K = 1: the whole observation is the one item, with Discrete parts one-hot."""
+
+    def __init__(self, observation_space: Space[Any], action_space: spaces.Discrete[Any]) -> None:
+        self._space = observation_space
+        self._batched = batch_space(observation_space) if _is_flat(observation_space) else None
+        self._first_command, self._n_commands = int(action_space.start), int(action_space.n)
+        flat = flat_box(observation_space)
+        self.sizes = {
+            "n_items": 1,
+            "n_picks": 1,
+            "n_commands": self._n_commands,
+            "item_bounds": _bounds(flat.low[None], flat.high[None]),
+        }
+
+    def observation(self, batch: Any) -> Observation:
+        if not isinstance(self._space, spaces.Box):
+            assert self._batched
+            batch = [spaces.flatten(self._space, each) for each in iterate(self._batched, batch)]
+        return _complete({"items": np.reshape(batch, (len(batch), 1, -1))}, self._n_commands)
+
+    def action(self, action: Action) -> np.ndarray:
+        return action.commands[:, 0].astype(np.int64) + self._first_command
+
+
+class _Sets(Codec):
+    def __init__(self, parts: spaces.Dict, action_space: Space[Any]) -> None:
+        if unknown := sorted(set(parts.spaces) - set(Observation._fields)):
+            raise InputError(
+                f"The observation may have the parts {', '.join(Observation._fields)}, not "
+                f"{unknown[0]!r}; what belongs to no item can be a context of one row."
+            )
+        n, item_bounds = _rows(parts["items"], "items", "N, F")
+        u, context_bounds = 0, Bounds()
+        if "context" in parts.spaces:
+            u, context_bounds = _rows(parts["context"], "context", "U, G")
+        self._read_action_space(action_space, n)
+        shapes = {"mask": (n,), "context_mask": (u,), "allowed": (n, self._n_commands)}
+        for name in shapes.keys() & parts.spaces.keys():
+            if parts[name].shape != shapes[name]:
+                raise InputError(
+                    f"The observation's {name} must be MultiBinary({list(shapes[name])}), not "
+                    f"{parts[name]}."
+                )
+        self.sizes = {
+            "n_items": n,
+            "n_picks": self._n_picks,
+            "n_commands": self._n_commands,
+            "n_context": u,
+            "item_bounds": item_bounds,
+            "context_bounds": context_bounds,
+        }
+
+    def observation(self, batch: Any) -> Observation:
+        return _complete(batch, self._n_commands)
+
+    def action(self, action: Action) -> dict[str, np.ndarray]:
+        if not self._takes_spares and (action.picks == NO_PICK).any():
+            raise InputError(
+                "Fewer than K items were picked, so the action's items must be able to hold -1: "
+                "use MultiDiscrete([N + 1] * K, start=[-1] * K)."
+            )
+        parts = {"items": action.picks, "commands": action.commands}
+        return {name: parts[name].astype(np.int64) for name in self._action_parts}
+
+    def _read_action_space(self, space: Space[Any], n_items: int) -> None:
+        problem = InputError(
+            f"With N={n_items} items the action space must be {_SET_ACTION}, where commands may be "
+            f"left out and items may be MultiDiscrete([N + 1] * K, start=[-1] * K), not {space}."
+        )
+        parts = space.spaces if isinstance(space, spaces.Dict) else {}
+        if set(parts) - {"commands"} != {"items"}:
+            raise problem
+        self._action_parts = tuple(parts)
+        picks = _slots(parts["items"])
+        if picks is None or picks[1:] not in ((n_items, 0), (n_items + 1, NO_PICK)):
+            raise problem
+        self._n_picks, self._takes_spares = picks[0], picks[2] == NO_PICK
+        commands = _slots(parts["commands"]) if "commands" in parts else (self._n_picks, 1, 0)
+        if commands is None or commands[::2] != (self._n_picks, 0):
+            raise problem
+        self._n_commands = commands[1]
+
+
+def box_of_rows(n_rows: int, low: ArrayLike, high: ArrayLike) -> spaces.Box:
+    """The space of so many items or context elements, from the bounds of their features."""
+    low, high = (np.tile(np.asarray(bound, np.float32), (n_rows, 1)) for bound in (low, high))
+    return spaces.Box(low, high)
+
+
+def stacked(space: Space[Any], values: Sequence[Any]) -> Any:
+    """Values of a space as one batch."""
+    empty: Any = create_empty_array(space, len(values))
+    return concatenate(space, values, empty)
+
+
+def flat_box(space: Space[Any]) -> spaces.Box:
+    """The space of an observation as one vector of features."""
+    if not _is_flat(space):
+        raise InputError(
+            "The observation space must be made of Box, Discrete, MultiDiscrete, MultiBinary, "
+            f"Tuple and Dict, not {space}."
+        )
+    empty = isinstance(space, spaces.Dict | spaces.Tuple) and len(space) == 0
+    if empty or spaces.flatdim(space) == 0:
+        raise InputError(f"The observation is empty: {space} has no features.")
+    flat = spaces.flatten_space(space)
+    assert isinstance(flat, spaces.Box)
+    return flat
+
+
+def _is_flat(space: Space[Any]) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(map(_is_flat, space.values() if isinstance(space, spaces.Dict) else space))
+    plain = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    return isinstance(space, plain)
+
+
+def _rows(space: Space[Any], name: str, letters: str) -> tuple[int, Bounds]:
+    if not isinstance(space, spaces.Box) or len(space.shape) != 2:
+        raise InputError(f"The observation's {name} must be a Box [{letters}], not {space}.")
+    if name == "items" and 0 in space.shape:
+        raise InputError(f"The observation is empty: its items are {list(space.shape)}.")
+    return space.shape[0], _bounds(space.low, space.high) if space.shape[0] else Bounds()
+
+
+def _bounds(low: np.ndarray, high: np.ndarray) -> Bounds:
+    """Of each feature, over the rows of [rows, F]."""
+    low, high = low.min(0).astype(float), high.max(0).astype(float)
+    low, high = np.where(low < -_UNBOUNDED, -np.inf, low), np.where(high > _UNBOUNDED, np.inf, high)
+    return Bounds(tuple(low), tuple(high))
+
+
+def _slots(space: Space[Any]) -> tuple[int, int, int] | None:
+    """The length, the number of values and the first value of a uniform MultiDiscrete."""
+    if not isinstance(space, spaces.MultiDiscrete) or space.nvec.ndim != 1:
+        return None
+    kinds = set(zip(space.nvec.tolist(), space.start.tolist(), strict=True))
+    return (len(space.nvec), *kinds.pop()) if len(kinds) == 1 else None
+
+
+def _complete(parts: dict[str, Any], n_commands: int) -> Observation:
+    def part(name: str, dtype: type, *shape: int) -> np.ndarray:
+        return np.array(parts[name], dtype) if name in parts else np.ones(shape, dtype)
+
+    items = part("items", np.float32)
+    batch, n_items = items.shape[:2]
+    context = part("context", np.float32, batch, 0, 0)
+    context = context if context.shape[1] else context[..., :0]
+    mask = part("mask", bool, batch, n_items)
+    context_mask = part("context_mask", bool, *context.shape[:2])
+    allowed = part("allowed", bool, batch, n_items, n_commands) & mask[..., None]
+    return Observation(items, context, mask, context_mask, allowed)

@@ -1,0 +1,89 @@
+"""SlateQ (Ie et al., IJCAI 2019), for tasks in which a user clicks at most one of the picks.
+
+It learns what a click on each item is worth, and what no click is worth. With click weights w,
+and 1 for no click, a slate A is worth
+
+    Q(A) = (q_none + sum over A of w_i * q_i) / (1 + sum over A of w_i).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from einet.learning import acting
+from einet.learning.acting import Chooser, Decision, Options
+from einet.learning.agents import IterativeSelect
+from einet.learning.episodes import Row
+from einet.learning.returns import Returns
+from einet.networks.base import Table
+from einet.networks.layers import at_picks
+from einet.networks.weights import Parameters
+from einet.problem.types import NO_PICK, Action, Observation
+
+_ROUNDS = 6  # Dinkelbach's method converges superlinearly
+
+
+class SlateQ(IterativeSelect):
+    """QL bootstraps on the best slate and SARSA on the one shown. MYOP is QL with gamma 0."""
+
+    def decide(self, parameters: Parameters, observation: Observation, choose: Chooser) -> Decision:
+        q, weights = self._values_and_weights(parameters, observation)
+        best, merit = best_slate(q, weights, observation.allowed[..., 0], self.network.spec.n_picks)
+        table = Table(self.network.spec, merit[..., None])
+        action = acting.decide(table, parameters, observation, choose, self.appraise).action
+        shown = slate_value(q, weights, action.picks)
+        value = shown if self.config.slateq_strategy == "SARSA" else best
+        per_phase = tf.zeros_like(action.picks, tf.float32)
+        return Decision(action, per_phase + shown[:, None], per_phase + value[:, None])
+
+    def options_after(
+        self, parameters: Parameters, observation: Observation, earlier: Action | None = None
+    ) -> Options:
+        """What a click on each item is worth."""
+        table = Table(self.network.spec, self.network.begin_values(parameters, observation)[:, :-1])
+        return acting.options_after(table, parameters, observation, earlier)
+
+    def first_value(self, parameters: Parameters, observation: Observation) -> tf.Tensor:
+        q, weights = self._values_and_weights(parameters, observation)
+        return best_slate(q, weights, observation.allowed[..., 0], self.network.spec.n_picks)[0]
+
+    def learnt_action(self, rows: Row) -> Action:
+        """Only what was clicked learns."""
+        click = tf.where(rows.click == NO_PICK, rows.observation.mask.shape[-1], rows.click)
+        first = np.arange(self.network.spec.n_picks) == 0
+        return rows.action._replace(picks=tf.where(first, click[..., None], NO_PICK))
+
+    def _returns(
+        self, steps: Row, reward: tf.Tensor, discount: tf.Tensor, values: tf.Tensor
+    ) -> Returns:
+        one_phase = super()._returns(steps, reward, discount, values[..., :1])
+        return Returns(*(tf.broadcast_to(part, steps.action.picks.shape) for part in one_phase))
+
+    def _values_and_weights(
+        self, parameters: Parameters, observation: Observation
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        logits = observation.items[..., self.network.spec.click_feature]
+        weights = tf.where(observation.mask, tf.exp(logits), 0.0)
+        return self.network.begin_values(parameters, observation)[..., 0], weights
+
+
+def slate_value(q: tf.Tensor, weights: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+    """[B], from values [B, N + 1] whose last is that of no click, weights [B, N], picks [B, K]."""
+    shown = tf.where(picks == NO_PICK, 0.0, at_picks(weights, picks))
+    return (q[:, -1] + tf.reduce_sum(shown * at_picks(q, picks), 1)) / (1 + tf.reduce_sum(shown, 1))
+
+
+def best_slate(
+    q: tf.Tensor, weights: tf.Tensor, allowed: tf.Tensor, n_picks: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The best slate's value v [B], and merits w_i * (q_i - v) whose K largest make up that slate.
+
+    This is Dinkelbach's method (1967) for the largest ratio; the paper solves a linear program.
+    """
+    value = q[:, -1]
+    for _ in range(_ROUNDS):
+        merit = tf.where(allowed, weights * (q[:, :-1] - value[:, None]), -np.inf)
+        top, picks = tf.math.top_k(merit, tf.minimum(n_picks, tf.shape(merit)[1]))
+        value = slate_value(q, weights, tf.where(top == -np.inf, NO_PICK, picks))
+    return value, weights * (q[:, :-1] - value[:, None])

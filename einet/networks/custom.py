@@ -1,0 +1,54 @@
+"""A user's own network, named by `--LAYER=module:factory`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from einet import plugins
+from einet.errors import InputError
+from einet.networks.base import WholeStateNetwork
+from einet.networks.weights import Parameters
+from einet.problem.spec import Spec
+from einet.problem.types import Action, Observation
+
+
+class CustomNetwork(WholeStateNetwork):
+    """`factory(spec)` gives an object with two methods:
+
+    initial(rng) -> a nest of NumPy arrays: one parameter set.
+    q_values(weights, observation, picked) -> [B, N, C], where `picked` [B, N, C] is 1 at the
+        earlier picks of the step and their commands.
+    """
+
+    def __init__(self, spec: Spec, name: str) -> None:
+        super().__init__(spec)
+        self._subject = f"--LAYER={name}"
+        self._layer = plugins.load(name, "--LAYER")(spec)
+        if not all(hasattr(self._layer, method) for method in ("initial", "q_values")):
+            raise InputError(f"{self._subject} must give an object with initial and q_values.")
+
+    def initial(self, rng: np.random.Generator) -> Parameters:
+        return Parameters((), tf.nest.map_structure(np.asarray, self._layer.initial(rng)))
+
+    def forward(
+        self, sets: Any, observation: Observation, action: Action, made: tf.Tensor
+    ) -> tf.Tensor:
+        picks = tf.one_hot(action.picks, tf.shape(observation.items)[1])
+        commands = tf.one_hot(action.commands, self.spec.n_commands)
+
+        def one_phase(phase: int) -> tf.Tensor:
+            weights = tf.nest.map_structure(lambda array: array[phase], sets)
+            earlier = picks * tf.cast(made[phase], tf.float32)[..., None]
+            picked = tf.matmul(earlier, commands, transpose_a=True)
+            q = self._layer.q_values(weights, observation, picked)
+            if not q.shape.is_compatible_with(observation.allowed.shape):
+                raise InputError(
+                    f"{self._subject} must give Q-values [B, N, C] = "
+                    f"{observation.allowed.shape.as_list()}, not {q.shape.as_list()}."
+                )
+            return q
+
+        return tf.stack([one_phase(phase) for phase in range(made.shape[0])])

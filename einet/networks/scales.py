@@ -1,0 +1,68 @@
+"""Running statistics that bring features and values to about unit size."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from einet.problem.spec import Bounds, Spec
+
+_CLIP = 5.0  # standard deviations
+_LEAST_SPREAD = 1e-6  # as a share of the mean; below it float32 holds only rounding
+
+
+class Moments(NamedTuple):
+    """Of each feature, over all that has been seen."""
+
+    count: tf.Tensor
+    mean: tf.Tensor
+    variance: tf.Tensor
+
+    @classmethod
+    def initial(cls, size: int) -> Moments:
+        return cls(tf.constant(0.0), tf.zeros([size]), tf.zeros([size]))
+
+    def add(self, values: tf.Tensor, mask: tf.Tensor) -> Moments:
+        """Takes in the rows of [..., F] that `mask` [...] keeps (Chan, Golub and LeVeque, 1979)."""
+        new = tf.reduce_sum(tf.cast(mask, tf.float32))
+
+        def mean_of(x: tf.Tensor) -> tf.Tensor:
+            total = tf.reduce_sum(tf.where(mask[..., None], x, 0.0), list(range(mask.shape.rank)))
+            return total / tf.maximum(new, 1.0)
+
+        mean = mean_of(values)
+        share, shift = new / tf.maximum(self.count + new, 1.0), mean - self.mean
+        within = (1 - share) * self.variance + share * mean_of((values - mean) ** 2)
+        variance = within + share * (1 - share) * shift**2
+        return Moments(self.count + new, self.mean + share * shift, variance)
+
+    @property
+    def spread(self) -> tf.Tensor:
+        """The standard deviation; for what has not varied yet, its size, or else 1."""
+        deviation, size = tf.sqrt(self.variance), tf.abs(self.mean)
+        return tf.where(deviation > _LEAST_SPREAD * size, deviation, tf.where(size > 0, size, 1.0))
+
+    def standardize(self, values: tf.Tensor, bounds: Bounds) -> tf.Tensor:
+        standard = tf.clip_by_value((values - self.mean) / self.spread, -_CLIP, _CLIP)
+        return tf.where(needs_scaling(bounds), standard, values)
+
+
+class Scales(NamedTuple):
+    items: Moments
+    context: Moments
+    reward: Moments
+    unit: tf.Tensor  # what an output of 1 is worth
+
+    @classmethod
+    def initial(cls, spec: Spec) -> Scales:
+        sizes = spec.item_bounds.size, spec.context_bounds.size, 1
+        items, context, reward = map(Moments.initial, sizes)
+        return cls(items, context, reward, tf.constant(1.0))
+
+
+def needs_scaling(bounds: Bounds) -> np.ndarray:
+    """All features but those, such as one-hot ones, whose range is about [0, 1] or [-1, 1]."""
+    low, high = np.array(bounds.low), np.array(bounds.high)
+    return ~((low >= -1) & (high <= 1) & (high - low >= 1))

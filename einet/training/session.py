@@ -1,0 +1,146 @@
+"""One process's hold on a run: its lock, its engine, and the notes that a failure leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from einet.errors import EinetError, log
+from einet.storage.checkpoints import Progress
+from einet.storage.lock import locked
+from einet.training import runtime
+from einet.training.callbacks import Callback
+from einet.training.display import showing
+from einet.training.epochs import Epochs
+from einet.training.pause import Pause, Paused, in_background
+from einet.training.plan import Plan, check_catch_up
+
+if TYPE_CHECKING:
+    from einet.training.engine import Engine
+
+
+class Tasks(NamedTuple):
+    """Each is an `Environment` or a `Simulator`."""
+
+    train: Any
+    test: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Where a run stands after a launch.
+
+    Attributes:
+        run_dir: The run folder.
+        step: The steps played so far.
+        epochs_done: The reload epochs completed so far.
+        score: Of the latest evaluation: `test/return` if episodes can terminate, and otherwise
+            `test/reward`, the mean score per step.
+        paused: Why the launch stopped early, or None if it did all that was asked.
+    """
+
+    run_dir: Path
+    step: int
+    epochs_done: int
+    score: float | None
+    paused: str | None
+
+
+class Session:
+    """`make_tasks` is called, and TensorFlow needed, only if there is something to do."""
+
+    def __init__(
+        self, plan: Plan, make_tasks: Callable[[], Tasks], callbacks: Sequence[Callback] = ()
+    ) -> None:
+        self._plan = plan
+        self._make_tasks = make_tasks
+        self._callbacks = callbacks
+        self._epochs: Epochs | None = None
+        plan.create()
+        with ExitStack() as held:
+            held.enter_context(locked(plan.folder.path))
+            self._checkpoint = plan.folder.resume_point()
+            self.progress = self._checkpoint.progress if self._checkpoint else Progress()
+            check_catch_up(plan.launch, self.progress.epochs_done)
+            self._held = held.pop_all()
+
+    def run(self, target_epochs: int, pause: Pause) -> Result:
+        paused, record = None, self._plan.record
+        if self.progress.epochs_done >= target_epochs:
+            log.info("Epoch %d is already done.", target_epochs - 1)
+        else:
+            self._announce(target_epochs)
+            end_step = target_epochs * record.config.epoch_steps
+            try:
+                with (
+                    self._noting_failures(),
+                    showing(self.progress, end_step, record.headline) as display,
+                ):
+                    self.start(pause).run(target_epochs, pause, display)
+            except Paused as request:
+                paused = str(request)
+            self.progress = self._plan.folder.checkpoints.progress()
+        return Result(
+            run_dir=self._plan.folder.path,
+            step=self.progress.step,
+            epochs_done=self.progress.epochs_done,
+            score=self.progress.test_score,
+            paused=paused,
+        )
+
+    def start(self, pause: Pause) -> Epochs:
+        """Builds or restores the engine, unless that is done."""
+        if self._epochs is None:
+            self._plan.store_record()
+            self._plan.folder.clear_failure()
+            engine = pause.wait_for(in_background(self._build_engine))
+            self._held.callback(engine.close)
+            self._epochs = Epochs(
+                self._plan, engine, self._checkpoint, pause.began, self._callbacks
+            )
+        return self._epochs
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _build_engine(self) -> Engine:
+        tasks = self._make_tasks()
+        from einet.training.engine import Engine
+
+        with runtime.explained_exhaustion():
+            return Engine(*tasks, self._plan.record, self._checkpoint)
+
+    @contextmanager
+    def _noting_failures(self) -> Iterator[None]:
+        folder = self._plan.folder
+        try:
+            yield
+        except Paused:
+            raise
+        except OSError as error:
+            message = (
+                f"Could not read or write {error.filename or folder}: {error.strerror or error}."
+            )
+            folder.note_failure(message)
+            raise EinetError(f"{message} The last checkpoint is intact.") from error
+        except Exception as error:
+            folder.note_failure(str(error) or type(error).__name__)
+            raise
+
+    def _announce(self, target_epochs: int) -> None:
+        folder, step = self._plan.folder, self.progress.step
+        first, last = self.progress.epochs_done, target_epochs - 1
+        if self._epochs:
+            return
+        if step:
+            log.info("Resuming %s at step %s, in epoch %d.", folder, f"{step:,}", first)
+        else:
+            log.info("Starting %s.", folder)
+        if self._plan.launch.reload_ep is not None and first < last:
+            missing = (
+                f"Epoch {first} is" if first + 1 == last else f"Epochs {first} to {last - 1} are"
+            )
+            log.info("%s not done yet and will run first.", missing)

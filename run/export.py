@@ -1,0 +1,60 @@
+"""einet export --RUN_DIR=my_run [flags]
+
+Writes a run's policy as OUT, a SavedModel folder, and as OUT.onnx. Both make all K picks in one
+call, for any batch size and any N, and run without einet.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from einet.config.settings import Settings, setting
+from einet.errors import ExitStatus, InputError, log
+from einet.storage.files import user_path
+from einet.storage.run_folder import RunFolder
+from einet.training import runtime
+from run import flags, process, tasks
+from run.planning import stored_task
+
+_option = partial(setting, str, group="Export")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    run_dir: str = _option("The run.")
+    which: str = _option("Its weights: latest, best or a kept epoch.", default="latest")
+    out: str = _option("The name to write to.", default="policy")
+    format: str = _option("What to write.", choices=("both", "saved_model", "onnx"), default="both")
+
+
+def main(argv: Sequence[str]) -> int:
+    options = flags.parse(argv, __doc__, Options).get(Options).with_defaults()
+    if not options.run_dir:
+        raise InputError("Give --RUN_DIR, the run whose policy to export.")
+    folder = RunFolder(options.run_dir)
+    record, arrays = folder.record(), folder.policy(options.which)
+    out = user_path(options.out.removesuffix(".onnx"))
+    if not out.name:
+        raise InputError(f"--OUT must be a name, not {options.out!r}.")
+    paths = {"saved_model": out, "onnx": Path(f"{out}.onnx")}
+    wanted = [path for name, path in paths.items() if options.format in ("both", name)]
+
+    runtime.start(None)
+    from einet import export
+    from einet.policy import Policy
+
+    for path in wanted:
+        export.check_target(path)
+    hook = tasks.make(stored_task(folder)).allowed_after if record.constrained else None
+    policy = Policy(record, arrays, hook)
+    for path in wanted:
+        policy.export(path)
+        log.info("Wrote %s.", path)
+    return ExitStatus.DONE
+
+
+if __name__ == "__main__":
+    process.launch(main)

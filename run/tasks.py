@@ -1,0 +1,80 @@
+"""From task flags to environments: a built-in task, or the user's own.
+
+Our `envs` is imported only for a built-in task, since the user's project may have its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from dataclasses import replace
+from typing import Any
+
+from einet.config.settings import flag
+from einet.config.task import TaskConfig
+from einet.errors import InputError
+from einet.training.plan import TaskFacts
+from einet.training.session import Tasks
+
+_OF_PLUGINS = {"environment", "env_kwargs", "test_env_kwargs"}
+
+
+def resolve(given: TaskConfig) -> TaskConfig:
+    """Fills in the task's defaults and checks the whole."""
+    if given.is_plugin:
+        if foreign := sorted(given.given().keys() - _OF_PLUGINS):
+            raise InputError(
+                f"{flag(foreign[0])} is for built-in tasks; --ENV_KWARGS passes arguments to "
+                f"{given.environment}."
+            )
+        return given
+    import envs
+
+    return replace(envs.resolve(_trained_on(given)), test_env_kwargs=given.test_env_kwargs)
+
+
+def facts(task: TaskConfig) -> TaskFacts:
+    """Only the user's own environment has to be made for this, and is checked then."""
+    if task.is_plugin:
+        return TaskFacts.of(*make_both(task))
+    import envs
+
+    return TaskFacts(envs.spec_of(_trained_on(task)), envs.spec_of(tested_on(task)))
+
+
+def make_both(task: TaskConfig) -> Tasks:
+    return Tasks(make(_trained_on(task)), make(tested_on(task)))
+
+
+@functools.cache
+def make(task: TaskConfig) -> Any:
+    """An `Environment` or a `Simulator`."""
+    if not task.is_plugin:
+        import envs
+
+        return envs.make(**_trained_on(task).given())
+    from einet.hosts.simulator import adopt
+    from einet.hosts.sources import Named
+    from einet.training.checks import check_env
+
+    env = adopt(Named(task.environment, json.loads(task.env_kwargs or "{}")))
+    check_env(env)
+    return env
+
+
+def tested_on(task: TaskConfig) -> TaskConfig:
+    changes, task = json.loads(task.test_env_kwargs or "{}"), _trained_on(task)
+    if not changes:
+        return task
+    if task.is_plugin:
+        return replace(task, env_kwargs={**json.loads(task.env_kwargs or "{}"), **changes})  # type: ignore[arg-type]
+    changes = {name.lower(): value for name, value in changes.items()}
+    if unknown := sorted(changes.keys() - (task.given().keys() - _OF_PLUGINS)):
+        raise InputError(
+            f"--TEST_ENV_KWARGS must hold task flags of {task.environment}, not {unknown[0]!r}."
+        )
+    return resolve(replace(task, **changes))
+
+
+def _trained_on(task: TaskConfig) -> TaskConfig:
+    return replace(task, test_env_kwargs=None)  # type: ignore[arg-type]
