@@ -83,6 +83,12 @@ def _function(decide: Callable[[Observation], Action], signature: Observation, s
 
     def act(*parts: tf.Tensor) -> dict[str, tf.Tensor]:
         observation = complete(Observation(**dict(zip(names, parts, strict=True))), spec)
+        if spec.n_context:  # ONNX cannot multiply what is empty, so U = 0 gets a row of padding
+            rows = [[0, 0], [0, tf.maximum(1 - tf.shape(observation.context)[1], 0)]]
+            observation = observation._replace(
+                context=tf.pad(observation.context, [*rows, [0, 0]]),
+                context_mask=tf.pad(tf.cast(observation.context_mask, tf.float32), rows) > 0,
+            )
         picks, commands = decide(observation)
         return {"picks": picks, "commands": commands}
 

@@ -24,7 +24,7 @@ _MORE_EPISODES = {  # where episodes are short, or differ much
     "gym:FrozenLake-v1": 2000,
     "gym:CartPole-v1": 100,
     "gym:Acrobot-v1": 100,
-    "mpe2.simple_spread_v3:parallel_env": 300,
+    "mpe2.simple_spread_v4:parallel_env": 300,
 }
 _TRANSFER = {"targets/circles_n50": 200, "targets/circles_n200": 50}  # another N to score on
 _POLICIES = {"targets/prey_k7": "prey", "targets/circles_n50": "circles"}  # seed 0 is shipped

@@ -17,12 +17,14 @@ from einet.errors import ExitStatus
 from run import flags, process
 from run.benchmarks.sections import SECTIONS
 
+_ON_REQUEST = ("cartpole", "endurance")  # one needs an extra, and the other is long
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
     section: tuple[str, ...] = setting(
         str,
-        "What to measure; by default all but endurance.",
+        "What to measure; by default all but cartpole and endurance.",
         "Benchmark",
         choices=tuple(SECTIONS),
         many=True,
@@ -31,7 +33,7 @@ class Options(Settings):
 
 def main(argv: Sequence[str]) -> int:
     options = flags.parse(argv, __doc__, Options).get(Options)
-    for name in options.section or [name for name in SECTIONS if name != "endurance"]:
+    for name in options.section or [name for name in SECTIONS if name not in _ON_REQUEST]:
         print(f"## {name}\n\n{SECTIONS[name].__doc__}\n", flush=True)
         with tempfile.TemporaryDirectory(prefix="einet-benchmark-") as scratch:
             print(SECTIONS[name](Path(scratch)).markdown(), flush=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import astuple
 from typing import Any
 
@@ -28,6 +29,8 @@ class Offered(gymnasium.Env[Any, Any]):
         self._spec = spec = env.spec
         for name in TRAITS:
             setattr(self, name, getattr(spec, name))
+        if not spec.n_context:
+            self.shared_features = 0
 
         @tf.function(jit_compile=True, autograph=False)
         def reset(stream: tf.Tensor) -> Any:
@@ -56,6 +59,12 @@ class Offered(gymnasium.Env[Any, Any]):
             items=spaces.MultiDiscrete([spec.n_items + spare] * k, start=[-spare] * k),
             commands=spaces.MultiDiscrete([spec.n_commands] * k),
         )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Offered:
+        """Copies share the compiled functions, which have no state."""
+        twin = copy.copy(self)
+        twin.np_random = copy.deepcopy(self.np_random)
+        return twin
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

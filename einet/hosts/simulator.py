@@ -17,7 +17,13 @@ from einet.problem.spec import TRAITS, Spec
 _EPISODE_STEPS = 1000
 _EPOCH_STEPS = 20_000
 # A step in Python costs more than a compiled one, so each is replayed more often.
-_DEFAULTS = {"num_envs": 8, "replay_sequences": 24, "update_passes": 1, "batch_size": 64}
+_DEFAULTS = {
+    "lambda_step": 0.5,
+    "num_envs": 8,
+    "replay_sequences": 24,
+    "update_passes": 1,
+    "batch_size": 64,
+}
 
 
 class Simulator:

@@ -34,6 +34,8 @@ def kernel(rng: np.random.Generator, n_in: int, n_out: int, gain: float = 1) -> 
 
 def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """Multiplies the last axis by a matrix, or by one matrix per leading phase."""
+    if 0 in inputs.shape.as_list():  # ONNX cannot multiply what is empty
+        return tf.zeros(tf.concat([tf.shape(inputs)[:-1], matrix.shape[-1:]], 0))
     rows = "abcd"[: inputs.shape.rank - 1]
     phases = "a" if matrix.shape.rank == 3 else ""
     return tf.einsum(f"{rows}i,{phases}io->{rows}o", inputs, matrix)

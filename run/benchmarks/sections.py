@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from einet.errors import require_extra
 from einet.reports.tables import Cell, Table
 from einet.storage import metrics
 from einet.storage.run_folder import RunFolder
@@ -124,6 +126,37 @@ def scaling(scratch: Path) -> Table:
     return Table(["N", "K", "N·K ratio", "ms a step", "ratio", "peak memory", "ratio"], rows)
 
 
+def latency(scratch: Path) -> Table:
+    """`policy.act` for one observation of circles, K = 6, with each N new to the same policy."""
+    times = json.loads(measure(process.command("benchmarks.latency"), scratch).last_line)
+    base = times["50"][1]
+    rows: list[list[Cell]] = [
+        [n, f"{1000 * first:.1f}", f"{1000 * later:.2f}", f"{later / base:.1f}"]
+        for n, (first, later) in times.items()
+    ]
+    return Table(["N", "first call, ms", "later calls, ms", "ratio"], rows)
+
+
+def cartpole(scratch: Path) -> Table:
+    """Launch to a return of 475 on CartPole-v1, against Stable-Baselines3's tuned DQN."""
+    require_extra("stable_baselines3", "benchmark")
+    rows: list[list[Cell]] = []
+    seconds: dict[str, list[float]] = {}
+    for seed in range(3):
+        for name in ("sb3", "einet, cold", "einet, cached"):
+            command = [*process.command("benchmarks.cartpole"), f"--SEED={seed}"]
+            usage = measure([*command, f"--LIBRARY={name.split(',')[0]}"], scratch / str(seed))
+            found = json.loads(usage.last_line)
+            seconds.setdefault(name, []).append(usage.seconds)
+            steps = f"{found['steps']:,}" + ("" if found["reached"] else ", not reached")
+            rows.append([name, seed, steps, f"{usage.seconds:.0f}", None])
+    for name, each in seconds.items():
+        median = statistics.median(each)
+        speed = f"{statistics.median(seconds['sb3']) / median:.1f}"
+        rows.append([name, "median", None, f"{median:.0f}", speed])
+    return Table(["", "seed", "steps", "seconds", "times as fast"], rows)
+
+
 def endurance(scratch: Path) -> Table:
     """One process of 100 default epochs, by tens; memory and disk as each ten ends (Linux)."""
     folder = RunFolder(scratch / "run")
@@ -151,7 +184,8 @@ def endurance(scratch: Path) -> Table:
 
 
 SECTIONS: dict[str, Callable[[Path], Table]] = {
-    section.__name__: section for section in (time_to_score, startup, profile, scaling, endurance)
+    section.__name__: section
+    for section in (time_to_score, startup, profile, scaling, latency, cartpole, endurance)
 }
 
 

@@ -1,0 +1,14 @@
+"""Uses the export of dispatch.py. It needs only NumPy and onnxruntime."""
+
+import os
+
+import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+session = onnxruntime.InferenceSession("dispatch.onnx")
+items = np.float32([[[0, 100], [600, 100], [20, 100], [500, 50], [10, 200]]])  # [B, N, F]
+inputs = {"items": items, "mask": np.ones((1, 5), bool), "allowed": np.ones((1, 5, 1), bool)}
+picks, commands = session.run(["picks", "commands"], inputs)
+print(picks[0])

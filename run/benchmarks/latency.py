@@ -1,0 +1,45 @@
+"""Times `policy.act` of an untrained circle policy at several N, and prints the times as JSON."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from einet.config import presets
+from einet.config.config import Config
+from einet.config.task import TaskConfig
+from einet.errors import ExitStatus
+from einet.storage.record import Record
+from einet.training import runtime
+from run import process, tasks
+from run.benchmarks.probe import seconds_per_call
+
+_SIZES = (50, 1000, 333)
+
+
+def main(argv: Sequence[str]) -> int:
+    runtime.start(None)
+    from einet.learning.players import AgentPlayer, build_agent
+    from einet.policy import Policy
+
+    task = tasks.resolve(TaskConfig(environment="circle_env_good"))
+    spec = tasks.facts(task).spec
+    config = presets.resolve(Config(), spec)
+    agent = build_agent(config, spec)
+    arrays = AgentPlayer(agent, spec).initial(0).to_arrays(agent.network.layout)
+    policy, times = Policy(Record(task, spec, config, 1), arrays), {}
+    for n in _SIZES:
+        act = partial(policy.act, np.random.default_rng(0).uniform(0, 0.45, (n, 3)))
+        began = time.perf_counter()
+        act()
+        times[n] = time.perf_counter() - began, seconds_per_call(act)
+    print(json.dumps(times))
+    return ExitStatus.DONE
+
+
+if __name__ == "__main__":
+    process.launch(main)

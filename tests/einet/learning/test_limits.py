@@ -1,0 +1,79 @@
+"""Stops and hooks, in acting and in learning."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from einet import Action, Bounds, Config, Observation, Seed, Spec
+from einet.config.presets import resolve
+from einet.learning import acting
+from einet.learning.episodes import blank_row
+from einet.learning.limits import with_stop
+from einet.learning.players import AgentPlayer, build_agent
+from einet.networks.base import Table
+from einet.problem.types import complete
+
+SPEC = Spec(n_items=4, n_picks=3, n_commands=2, item_bounds=Bounds((0,), (9,)), episode_steps=5)
+STOPS = replace(SPEC, can_stop=True)
+
+
+def seen(batch):
+    return complete(Observation(Seed(0, 0, batch).uniform(4, 1)), SPEC)
+
+
+def no_neighbours(observation, earlier):
+    gaps = tf.abs(earlier.picks[..., None] - tf.range(tf.shape(observation.items)[1]))
+    return ~tf.reduce_any((gaps == 1) & (earlier.picks[..., None] >= 0), 1)
+
+
+@pytest.mark.parametrize(
+    ("spec", "hook", "picks", "values"),
+    [
+        (SPEC, None, [1, 2, 3], [5, 4, 2]),
+        (SPEC, no_neighbours, [1, 3, -1], [5, 2, -np.inf]),
+        (STOPS, None, [1, 2, -1], [5, 4, 3]),
+        (STOPS, no_neighbours, [1, -1, -1], [5, 3, -np.inf]),
+    ],
+)
+def test_greedy_picks_by_hand(spec, hook, picks, values):
+    q = tf.constant([1.0, 5, 4, 2, 3])[None, : 4 + spec.can_stop, None] - [0, 9]
+
+    def decide(choose):
+        best = lambda options: tf.reduce_max(options.best, -1)  # noqa: E731
+        return acting.decide(Table(spec, q), (), seen(1), choose, best, hook)
+
+    decision = decide(acting.greedy)
+    assert decision.action.picks.numpy().tolist() == [picks]
+    assert decision.value.numpy().tolist() == [values]
+    tf.nest.map_structure(
+        np.testing.assert_array_equal, decide(acting.forced(decision.action)), decision
+    )
+
+
+def test_the_first_spare_pick_is_the_stop():
+    picks = with_stop(tf.constant([[0, 1, 2], [3, -1, -1], [-1, -1, -1]]), 4)
+    assert picks.numpy().tolist() == [[0, 1, 2], [3, 4, -1], [4, -1, -1]]
+
+
+def test_random_play_keeps_to_the_hook_and_stops_for_good():
+    picks = acting.uniform_action(STOPS, seen(5000), Seed(1, 0, 5000), no_neighbours).picks.numpy()
+    slates = {tuple(sorted(row[row >= 0])) for row in picks}
+    assert slates == {(), (0,), (1,), (2,), (3,), (0, 2), (0, 3), (1, 3)}
+    assert np.mean(picks[:, 0] == -1) == pytest.approx(1 / 5, abs=0.02)
+    assert (picks[picks[:, 0] == -1] == -1).all()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"layer": "mean"}, {"network": "VANILLA"}, {"agent": "idqn"}], ids=str
+)
+def test_a_stop_learns_the_value_that_acting_gave_it(settings):
+    agent = build_agent(resolve(Config(**settings), STOPS), STOPS, no_neighbours)
+    parameters = AgentPlayer(agent, STOPS).initial(0).parameters(agent.network.layout)
+    action = Action(tf.constant([[0, 2, -1], [-1, -1, -1]]), tf.constant([[1, 0, 0], [0, 0, 0]]))
+    acted = agent.decide(parameters, seen(2), acting.forced(action)).q.numpy()
+    learnt = agent.learnt_action(blank_row(seen(2), STOPS)._replace(action=action))
+    q = agent.network.chosen_q(parameters, seen(2), learnt).numpy()
+    assert np.count_nonzero(acted) == 4
+    np.testing.assert_allclose(q[acted != 0], acted[acted != 0], atol=1e-5)

@@ -1,0 +1,53 @@
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import envs
+from einet import Action, Config, Seed
+from einet.config.presets import resolve
+from einet.learning import acting, episodes
+from einet.learning.players import build_player
+from einet.learning.rollout import roll_out
+from einet.learning.slateq import best_slate, slate_value
+
+
+def test_a_slates_value_by_hand():
+    q, weights = tf.constant([[4.0, 8, 100, 2]]), tf.constant([[1.0, 2, 5]])
+    assert slate_value(q, weights, tf.constant([[1, 0, -1]])) == (2 + 16 + 4) / 4
+
+
+def test_the_best_slate_is_the_best_of_all():
+    rng = np.random.default_rng(0)
+    q, weights = (
+        np.float32(rng.normal(size=(300, 9))),
+        np.float32(np.exp(rng.normal(0, 2, (300, 8)))),
+    )
+    slates = [np.tile(np.int32(each), (300, 1)) for each in itertools.combinations(range(8), 3)]
+    best = np.max([slate_value(q, weights, slate) for slate in slates], axis=0)
+    value, merit = best_slate(q, weights, np.ones((300, 8), bool), 3)
+    np.testing.assert_allclose(value, best, atol=1e-5)
+    np.testing.assert_allclose(slate_value(q, weights, tf.math.top_k(merit, 3)[1]), best, atol=1e-5)
+
+
+@pytest.mark.parametrize("strategy", ["MYOP", "SARSA", "QL"])
+def test_the_clicked_item_learns_the_reward_and_the_next_slates_value(strategy):
+    env = envs.make("slate_recommendation")
+    config = resolve(Config(agent="slateq", slateq_strategy=strategy, lambda_step=0), env.spec)
+    player, seed = build_player(config, env), Seed(0, 0, 30)
+    snapshot, agent = player.initial(0), player.agent
+    parameters = snapshot.parameters(agent.network.layout)
+    actor = player.actor(snapshot, tf.constant(1.0))
+    _, rollout = roll_out(env, actor, episodes.start(env, seed), seed.fold(1), 2, 100, ())
+    target = agent.targets(parameters, rollout.rows, rollout.value, snapshot.mean_reward)
+
+    second = tf.nest.map_structure(lambda x: x[1], rollout.rows)
+    shown = agent.decide(parameters, second.observation, acting.forced(Action(*second.action))).q
+    best = agent.decide(parameters, second.observation, acting.greedy).q
+    assert np.mean(best > shown) > 0.8
+    future = {"MYOP": 0, "SARSA": shown[:, 0], "QL": best[:, 0]}[strategy]
+    np.testing.assert_allclose(target.value[0, :, 0], rollout.rows.reward[0] + future, atol=1e-5)
+    assert target.known.numpy().sum((0, 1)).tolist() == [60, 0, 0]
+    learnt = agent.learnt_action(rollout.rows).picks[0, :, 0]
+    np.testing.assert_array_equal(learnt == 10, rollout.rows.reward[0] == 0)

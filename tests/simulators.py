@@ -1,0 +1,47 @@
+"""Tiny Gymnasium tasks."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Shows (episode, step), pays 10 * episode + step. Odd episodes terminate; others are cut."""
+
+    observation_space = spaces.Box(0, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3):
+        self.length, self.episode = length, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episode, self.age = self.episode + 1, 0
+        return np.float32([self.episode, 0]), {"label": f"episode {self.episode}"}
+
+    def step(self, action):
+        self.age += 1
+        over, odd = self.age == self.length, self.episode % 2 == 1
+        seen = np.float32([self.episode, self.age])
+        return seen, 10 * self.episode + self.age, over and odd, over and not odd, {}
+
+
+class Doors(gymnasium.Env):
+    """A sign shows one of two doors, 5 or 6. The right one leads on, and pays at the third sign."""
+
+    observation_space = spaces.Tuple([spaces.Discrete(2), spaces.Discrete(4)])
+    action_space = spaces.Discrete(2, start=5)
+    episode_steps = 10
+
+    def __init__(self, prize=1e-4):
+        self.prize = prize
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.depth = int(self.np_random.integers(2)), 0
+        return (self.sign, 0), {"label": ["left, first", "right"][self.sign]}
+
+    def step(self, action):
+        right = action == 5 + self.sign
+        self.sign, self.depth = int(self.np_random.integers(2)), self.depth + 1
+        won = right and self.depth == 3
+        return (self.sign, self.depth), self.prize * won, bool(won or not right), False, {}
