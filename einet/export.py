@@ -65,6 +65,7 @@ def _write_onnx(function: Any, about: bytes, path: Path) -> None:
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
+    _mend_one_hot(model.graph)
     try:
         onnx.checker.check_model(model)
     except onnx.checker.ValidationError as error:
@@ -74,6 +75,30 @@ def _write_onnx(function: Any, about: bytes, path: Path) -> None:
         ) from None
     onnx.helper.set_model_props(model, {"einet": about.decode()})
     files.write_synced(path, model.SerializeToString())
+
+
+def _mend_one_hot(graph: Any) -> None:
+    """TensorFlow encodes a spare pick, -1, as all zeros, where ONNX counts from the end."""
+    from onnx import AttributeProto, TensorProto
+    from onnx.helper import make_node
+
+    for position, node in reversed(list(enumerate(graph.node))):
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                _mend_one_hot(attribute.g)
+        if node.op_type == "OneHot":
+            parts = "index", "depth", "zero", "spare", "mended"
+            index, depth, zero, spare, mended = (f"{node.output[0]}/{part}" for part in parts)
+            before = [
+                make_node("Cast", [node.input[0]], [index], to=TensorProto.INT64),
+                make_node("Cast", [node.input[1]], [depth], to=TensorProto.INT64),
+                make_node("Constant", [], [zero], value_int=0),
+                make_node("Less", [index, zero], [spare]),
+                make_node("Where", [spare, depth, index], [mended]),  # out of range in both
+            ]
+            node.input[:2] = mended, depth
+            for new in reversed(before):
+                graph.node.insert(position, new)
 
 
 def _function(decide: Callable[[Observation], Action], signature: Observation, spec: Spec) -> Any:

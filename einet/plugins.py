@@ -66,29 +66,31 @@ def _import_file(where: str) -> ModuleType:
 def _open_project(folder: Path) -> None:
     """Makes the modules in `folder` importable, its own `envs` and `run` included.
 
-    The folder goes last on the path, which worker processes inherit: they must still find our
+    The folder stays off `sys.path`, which worker processes inherit: they must first find our
     `run`. The commands have imported all that they need of it by now.
     """
     if folder == _OUR_HOME:
         return
-    sys.path.append(str(folder))
+    sys.meta_path.append(_Project(folder))
     for name in _COMMON_NAMES:
         if (folder / f"{name}.py").is_file() or any((folder / name).glob("**/*.py")):
-            sys.meta_path.insert(0, _ProjectFirst(name, folder))
+            sys.meta_path.insert(0, _Project(folder, only=name))
             if _OUR_HOME / name in map(Path, getattr(sys.modules.get(name), "__path__", ())):
                 for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
                     del sys.modules[loaded]
 
 
-class _ProjectFirst:
-    """An import hook that takes one top-level module from one folder."""
+class _Project:
+    """An import hook that takes top-level modules, or `only` one, from a folder."""
 
-    def __init__(self, name: str, folder: Path) -> None:
-        self._name = name
+    def __init__(self, folder: Path, only: str | None = None) -> None:
         self._folder = folder
+        self._only = only
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        found = PathFinder.find_spec(name, [str(self._folder)]) if name == self._name else None
+        if path is not None or self._only not in (None, name):
+            return None
+        found = PathFinder.find_spec(name, [str(self._folder)])
         if found and found.loader is None:  # a folder without __init__.py: keep it to that folder
             found.submodule_search_locations = [str(self._folder / name)]
         return found

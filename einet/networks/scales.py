@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from einet.problem.spec import Bounds, Spec
 
-_CLIP = 5.0  # standard deviations
+_CLIP = 10.0  # standard deviations
 _LEAST_SPREAD = 1e-6  # as a share of the mean; below it float32 holds only rounding
 
 

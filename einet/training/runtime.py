@@ -31,6 +31,8 @@ def start(gpu_share: float | None = None) -> None:
     if _cache_folder() is None and (folder := _make_cache_folder()):
         flags = os.environ.get("TF_XLA_FLAGS", "")
         os.environ["TF_XLA_FLAGS"] = f'{flags} {_CACHE_FLAG}"{folder}"'
+    # oneDNN serves no compiled program, and on Intel processors it announces itself at import.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     gc.disable()  # the import makes a million objects and no garbage
     try:
         import tensorflow as tf

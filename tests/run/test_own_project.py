@@ -81,7 +81,7 @@ def test_python_finds_a_projects_envs_folder_beside_ours(project):
     ],
 )
 def test_bad_input(cli, tmp_path, monkeypatch, flags, message):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "meta_path", sys.meta_path.copy())
     status, _, error = cli("submit", "--DRY_RUN", *flags)
     assert (status, error.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
     assert message in error

@@ -76,7 +76,7 @@ def test_what_each_agent_bootstraps_on():
 
 
 def test_idqn_targets_follow_each_items_own_next_value():
-    idqn, (seen, _) = agent("idqn", gamma=0.5), options()
+    idqn, (seen, _) = agent("idqn", gamma=0.5, normalize=False), options()
     parameters = idqn.network.layout.unpack(idqn.network.initial_weights(0))
     row = blank_row(seen, Sides.spec)._replace(
         action=Action(tf.constant([[2, 0]]), tf.constant([[0, 0]])),

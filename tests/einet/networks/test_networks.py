@@ -25,7 +25,7 @@ SPEC = Spec(
 )
 EQUIVARIANT = [
     {"layer": "relational"},
-    {"layer": "relational", "item_pairs": False},
+    {"layer": "relational", "item_pairs": False, "normalize": False},
     {"layer": "mean", "nwrk_expand": 2},
 ]
 ALL = [*EQUIVARIANT, {"network": "VANILLA"}, {"agent": "idqn"}, {"layer": "mean", "layers": 2}]
@@ -38,7 +38,11 @@ class Case:
         self.network = self.agent.network
         start = self.network.initial_weights(seed)
         self.weights = Weights(*(w + rng.normal(0, 0.1, w.shape) for w in start))
-        self.parameters = self.network.layout.unpack(self.weights)
+        scales = tf.nest.map_structure(
+            lambda x: tf.constant(rng.uniform(0.5, 1, x.shape), tf.float32),
+            self.network.initial_scales(),
+        )
+        self.parameters = self.network.layout.unpack(self.weights, scales)
         mask = np.concatenate([np.ones((B, 2), bool), rng.random((B, N - 2)) < 0.8], 1)
         self.observation = Observation(
             items=np.float32(rng.random((B, N, 3))),
@@ -146,7 +150,7 @@ def test_no_weight_depends_on_n_or_u(settings):
 
 def test_the_mean_layer_by_hand():
     spec = Spec(n_items=3, n_picks=2, item_bounds=Bounds((-1,), (1,)), episode_steps=1)
-    network = build_agent(resolve(Config(layer="mean", layers=2), spec), spec).network
+    network = build_agent(resolve(Config(layer="mean", layers=2, normalize=False), spec), spec).network
     arrays = {
         "phase.output.own": np.full((2, 1, 1), 2.0),
         "phase.output.pooled.kernel": np.tile([[10.0], [100], [1000]], (2, 1, 1)),

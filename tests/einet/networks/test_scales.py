@@ -23,4 +23,4 @@ def test_only_features_that_need_it_are_standardized_and_outliers_are_clipped():
     moments = Moments.initial(4).add(seen, tf.constant([True, True]))
     bounds = Bounds((0, 0, 0, -np.inf), (1, 100, 9, np.inf))
     scaled = moments.standardize(tf.constant([[1.0, 40, 7, 0], [0, 1e9, 14, 2]]), bounds)
-    assert scaled.numpy().tolist() == [[1, 2, 0, 0], [0, 5, 1, 2]]
+    assert scaled.numpy().tolist() == [[1, 2, 0, 0], [0, 10, 1, 2]]
