@@ -1,4 +1,8 @@
-"""Loops that are traced once and compile with XLA."""
+"""Loops that are traced once and compile with XLA.
+
+A body should make its own constant tensors. TensorFlow names those that it captures in a random
+order, and the names are part of the compilation cache's key.
+"""
 
 from __future__ import annotations
 
@@ -69,6 +73,9 @@ def scan(
     like: Output,
 ) -> tuple[Carry, Output]:
     """Runs `carry, output = body(carry, i)` and stacks the outputs, which resemble `like`."""
+    if length == 1:  # ONNX has no tensor array outside a loop
+        carry, output = body(carry, tf.constant(0))
+        return carry, tf.nest.map_structure(lambda x: x[None], output)
 
     def write(loop: tuple[Carry, list[Any]], i: tf.Tensor) -> tuple[Carry, list[Any]]:
         carry, output = body(loop[0], i)

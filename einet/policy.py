@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from einet import export
 from einet.errors import InputError
+from einet.export import targets
 from einet.learning.players import build_agent
 from einet.learning.snapshots import Snapshot
 from einet.networks.weights import Parameters
@@ -119,7 +119,7 @@ class Policy:
         """Writes `act` as an ONNX file if the name ends in `.onnx`, and otherwise a SavedModel."""
         if self.config.agent == "CENTRAL_GREEDY":
             raise InputError("CENTRAL_GREEDY picks its items at random, which an export cannot.")
-        export.write(self._decide, self._signature, self.spec, user_path(path))
+        targets.write(self._decide, self._signature, self.spec, user_path(path))
 
     @property
     def _parameters(self) -> Parameters:

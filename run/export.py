@@ -43,11 +43,11 @@ def main(argv: Sequence[str]) -> int:
     wanted = [path for name, path in paths.items() if options.format in ("both", name)]
 
     runtime.start(None)
-    from einet import export
+    from einet.export import targets
     from einet.policy import Policy
 
     for path in wanted:
-        export.check_target(path)
+        targets.check_target(path)
     hook = tasks.make(stored_task(folder)).allowed_after if record.constrained else None
     policy = Policy(record, arrays, hook)
     for path in wanted:

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.helpers")
 
 # As the commands do; compiling is most of the suite's time.
 os.environ.setdefault("XLA_FLAGS", runtime.CPU_COMPILER_FLAGS)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -89,6 +89,7 @@ class Batch:
                 for process in vector.processes:
                     process.kill()
                 vector.closed = True
+                del vector.error_queue  # frees its semaphores, which an abrupt exit would leak
         self._vector.close()
 
     def _see(self, observation: Any, info: dict[str, Any]) -> None:

@@ -58,8 +58,8 @@ def roll_out(
         now = replace(seed, tick=seed.tick + t)
         action, q, value = actor(episodes.observation, now.fold(0))
         episodes, row = play(env, episodes, action, now.fold(1), max_steps)
-        label = tf.cast(label_of(episodes.state), tf.int32) if label_of else like.ends.label
-        ends = Ends(episodes.ended, episodes.age, episodes.score, label)
+        label = label_of(episodes.state) if label_of else tf.zeros_like(episodes.age)
+        ends = Ends(episodes.ended, episodes.age, episodes.score, tf.cast(label, tf.int32))
         return episodes, Rollout(row, q, value, ends)
 
     n_picks, label_of = env.spec.n_picks, getattr(env, "label", None)

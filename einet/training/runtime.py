@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 _CACHE_ENTRIES = 200
 # The time goes to library kernels, so LLVM's costliest passes only slow the compilation.
-CPU_COMPILER_FLAGS = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+CPU_COMPILER_FLAGS = (
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_prefer_vector_width=512"  # where the processor has such vectors
+)
 
 
 @functools.cache
@@ -113,7 +116,8 @@ def _make_cache_folder() -> Path | None:
         root = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "einet")
     if not root or {'"', "\\"} & set(root):
         return None
-    identity = short_hash([package_versions(), _processor(), os.environ.get("XLA_FLAGS")])
+    flags = os.environ.get("XLA_FLAGS", CPU_COMPILER_FLAGS)
+    identity = short_hash([package_versions(), _processor(), flags])
     folder = user_path(root).absolute() / f"xla_{identity}"
     try:
         folder.mkdir(parents=True, exist_ok=True)

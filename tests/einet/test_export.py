@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 
@@ -80,6 +81,15 @@ def test_both_formats_pick_as_the_policy_does(tmp_path):
     for case, action in expected.items():
         np.testing.assert_array_equal(np.load(tmp_path / f"{case}.npy"), [action] * 2, case)
     assert (expected["scaled-4"][0] == -1).any()
+
+
+def test_vanilla_exports_for_its_own_sizes(tmp_path):
+    policy = random_policy("circle_env", network="VANILLA", hidden_width=8)
+    policy.export(tmp_path / "model.onnx")
+    items = np.random.default_rng(0).random((3, 50, 3), np.float32)
+    inputs = {"items": items, "mask": np.ones((3, 50), bool), "allowed": np.ones((3, 50, 1), bool)}
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    np.testing.assert_array_equal(session.run(["picks", "commands"], inputs), policy.act(items))
 
 
 def test_an_export_replaces_only_an_export(tmp_path):

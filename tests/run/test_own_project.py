@@ -34,7 +34,7 @@ def project(tmp_path):
 def test_worker_processes_a_pause_for_all_of_them_and_the_other_commands(project):
     def einet(*arguments):
         done = subprocess.run([EINET, *arguments], cwd=project, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
         return done.stdout
 
     flags = ["--ENVIRONMENT=envs.task:make", '--ENV_KWARGS={"factor": 1}', "--RUN_DIR=out"]

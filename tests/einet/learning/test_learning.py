@@ -11,6 +11,7 @@ from einet.config.presets import resolve
 from einet.learning import acting, episodes
 from einet.learning.loop import Loop
 from einet.learning.players import build_player
+from einet.loops import Program, repeat
 from einet.networks import sharing
 from tests.tasks import Patience, Sides
 
@@ -156,3 +157,26 @@ def test_the_loop_is_traced_once_and_compiled(monkeypatch):
     model.loop.advance(model.loop.first._replace(seed=tf.constant(5)), 100, 3)
     assert len(traces) == 1
     assert model.loop.programs[0].traced.function_def.attr["_XlaMustCompile"].b
+
+
+def captured_constants(graph):
+    """The constant tensors that the loops of a graph take in and pass on unchanged."""
+    for op in graph.get_operations():
+        if op.type in ("While", "StatelessWhile"):
+            body = op._body_graph
+            parts = zip(op.inputs, body.inputs, body.outputs, strict=True)
+            for outer, inner, output in list(parts)[2:]:  # after the counter and its limit
+                while output.op.type == "Identity":
+                    output = output.op.inputs[0]
+                if outer.op.type == "Const" and output is inner:
+                    yield outer.name
+            yield from captured_constants(body)
+
+
+def test_no_loop_captures_a_constant_which_would_make_the_cache_miss_at_random():
+    def careless(x):
+        ones = tf.ones([3])
+        return repeat(lambda total, _: total + ones, x, 5)
+
+    assert list(captured_constants(Program(careless, tf.zeros([3])).traced.graph)) == ["ones:0"]
+    assert list(captured_constants(Model(Sides()).loop.programs[0].traced.graph)) == []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shutil
 import tempfile
@@ -14,11 +13,11 @@ import tensorflow as tf
 
 import einet
 from einet.errors import InputError, require_extra
+from einet.export import onnx_file
 from einet.problem.spec import Spec
 from einet.problem.types import Action, Observation, complete
 from einet.storage import files
 
-_OPSET = 17
 _ABOUT = "einet.json"
 
 
@@ -40,7 +39,7 @@ def write(
 ) -> None:
     """ONNX if the name ends in `.onnx`, and otherwise a SavedModel folder."""
     check_target(path)
-    write_as = _write_onnx if path.suffix == ".onnx" else _write_saved_model
+    write_as = onnx_file.write if path.suffix == ".onnx" else _write_saved_model
     sizes = {"n_picks": spec.n_picks, "n_commands": spec.n_commands}
     about = files.to_json({"einet": einet.__version__, **sizes})
     with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".export") as scratch:
@@ -57,48 +56,6 @@ def _write_saved_model(function: Any, about: bytes, path: Path) -> None:
     tf.saved_model.save(module, str(path), signatures=module.act)
     (path / "assets.extra").mkdir()
     (path / "assets.extra" / _ABOUT).write_bytes(about)
-
-
-def _write_onnx(function: Any, about: bytes, path: Path) -> None:
-    import onnx
-    import tf2onnx
-
-    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
-    _mend_one_hot(model.graph)
-    try:
-        onnx.checker.check_model(model)
-    except onnx.checker.ValidationError as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(
-            f"ONNX cannot express this policy, so export a SavedModel: {reason}"
-        ) from None
-    onnx.helper.set_model_props(model, {"einet": about.decode()})
-    files.write_synced(path, model.SerializeToString())
-
-
-def _mend_one_hot(graph: Any) -> None:
-    """TensorFlow encodes a spare pick, -1, as all zeros, where ONNX counts from the end."""
-    from onnx import AttributeProto, TensorProto
-    from onnx.helper import make_node
-
-    for position, node in reversed(list(enumerate(graph.node))):
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                _mend_one_hot(attribute.g)
-        if node.op_type == "OneHot":
-            parts = "index", "depth", "zero", "spare", "mended"
-            index, depth, zero, spare, mended = (f"{node.output[0]}/{part}" for part in parts)
-            before = [
-                make_node("Cast", [node.input[0]], [index], to=TensorProto.INT64),
-                make_node("Cast", [node.input[1]], [depth], to=TensorProto.INT64),
-                make_node("Constant", [], [zero], value_int=0),
-                make_node("Less", [index, zero], [spare]),
-                make_node("Where", [spare, depth, index], [mended]),  # out of range in both
-            ]
-            node.input[:2] = mended, depth
-            for new in reversed(before):
-                graph.node.insert(position, new)
 
 
 def _function(decide: Callable[[Observation], Action], signature: Observation, spec: Spec) -> Any:
