@@ -93,7 +93,7 @@ _TASKS = {
         {**_QUEUES, "arrival_rate": 0.25, "turnover": 0.01, "rule": "max_weight"},
         command_counts=(1,),
         episode_steps=200,
-        learner_defaults={"gamma": 0.8, "final_eps": 0.02, "item_pairs": False},
+        learner_defaults={"gamma": 0.9, "lambda_step": 0.2, "item_pairs": False},
         traits={"item_bounds": Bounds((0,) * 9, (math.inf,) * 9), "can_terminate": False},
     ),
     "slate_recommendation": _Entry(

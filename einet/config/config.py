@@ -81,9 +81,6 @@ class Config(Settings):
     item_pairs: bool = _network(
         bool, "relational: relate every item to every other, at a cost of N^2."
     )
-    sum_pooling: bool = _network(
-        bool, "relational: pool items by their sum, not their mean, so that their number shows."
-    )
     normalize: bool = _network(bool, "Scale features and Q-values by running statistics.")
 
     gamma: float = _learner(float, "Discount per step.", high=1)

@@ -37,7 +37,7 @@ def write(function: Any, about: bytes, path: Path) -> None:
 
 
 def _convert_where(graph: Any, node: Any, *_: object) -> None:
-    """tf2onnx would multiply by the condition, which lets a NaN or -inf through from either side."""
+    """tf2onnx would multiply by the condition, which lets any NaN or -inf through."""
     from onnx import TensorProto
     from tf2onnx.onnx_opset.controlflow import Select
 

@@ -34,11 +34,5 @@ def _core(config: Config, spec: Spec) -> Network:
         return MeanNetwork(spec, config.layers, config.nwrk_expand, sees_free_items)
     if config.layer == "relational":
         widths = config.pair_width, config.hidden_width, config.summary_width
-        return RelationalNetwork(
-            spec,
-            *widths,
-            item_pairs=config.item_pairs,
-            sum_pooling=bool(config.sum_pooling),
-            sees_free_items=sees_free_items,
-        )
+        return RelationalNetwork(spec, *widths, config.item_pairs, sees_free_items)
     return CustomNetwork(spec, config.layer)

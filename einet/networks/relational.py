@@ -99,15 +99,12 @@ class RelationalNetwork(Network):
         pair_width: int,
         hidden_width: int,
         summary_width: int,
-        *,
         item_pairs: bool,
-        sum_pooling: bool,
         sees_free_items: bool,
     ) -> None:
         super().__init__(spec)
         self._widths = pair_width, hidden_width, summary_width
         self._item_pairs = item_pairs
-        self._sum_pooling = sum_pooling
         self._sees_free_items = sees_free_items
 
     def initial(self, rng: np.random.Generator) -> Parameters:
@@ -147,10 +144,7 @@ class RelationalNetwork(Network):
             total = common.item_pair.total(items, items, others)
             embedding += project(_ITEMS_SCALE * total, common.from_items)
         embedding = tf.nn.relu(embedding)
-        if self._sum_pooling:
-            pooled = masked_sum(embedding, mask) / self.spec.n_items
-        else:
-            pooled = masked_mean(embedding, mask)
+        pooled = masked_mean(embedding, mask)
         if not self._sees_free_items:
             pooled = tf.zeros_like(pooled)
         left = common.pick_pair.left(items)

@@ -150,7 +150,9 @@ def test_no_weight_depends_on_n_or_u(settings):
 
 def test_the_mean_layer_by_hand():
     spec = Spec(n_items=3, n_picks=2, item_bounds=Bounds((-1,), (1,)), episode_steps=1)
-    network = build_agent(resolve(Config(layer="mean", layers=2, normalize=False), spec), spec).network
+    network = build_agent(
+        resolve(Config(layer="mean", layers=2, normalize=False), spec), spec
+    ).network
     arrays = {
         "phase.output.own": np.full((2, 1, 1), 2.0),
         "phase.output.pooled.kernel": np.tile([[10.0], [100], [1000]], (2, 1, 1)),
