@@ -15,7 +15,6 @@ from typing import Any
 
 from einet.errors import InputError
 
-_COMMON_NAMES = ("envs", "run")  # packages of ours whose names users' projects often have too
 _OUR_HOME = Path(__file__).resolve().parent.parent
 
 
@@ -72,12 +71,17 @@ def _open_project(folder: Path) -> None:
     if folder == _OUR_HOME:
         return
     sys.meta_path.append(_Project(folder))
-    for name in _COMMON_NAMES:
+    # Our `envs` is loaded only for a built-in task, which goes on needing it.
+    for name in ("run",) if _is_ours("envs") else ("envs", "run"):
         if (folder / f"{name}.py").is_file() or any((folder / name).glob("**/*.py")):
             sys.meta_path.insert(0, _Project(folder, only=name))
-            if _OUR_HOME / name in map(Path, getattr(sys.modules.get(name), "__path__", ())):
+            if _is_ours(name):
                 for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
                     del sys.modules[loaded]
+
+
+def _is_ours(name: str) -> bool:
+    return _OUR_HOME / name in map(Path, getattr(sys.modules.get(name), "__path__", ()))
 
 
 class _Project:

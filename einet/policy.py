@@ -144,6 +144,10 @@ class Policy:
             sizes = f"N, {spec.item_bounds.size}"
             raise InputError(f"items must be [{sizes}] or [B, {sizes}], not {list(items.shape)}.")
         batch, n = items.shape[:-2], items.shape[-2]
+        if spec.n_items == 1 < n:
+            warnings.warn(
+                "This policy was trained on one item; a batch is [B, 1, F].", stacklevel=3
+            )
         if context is None and spec.n_context:
             warnings.warn("This policy was trained with context but got none.", stacklevel=3)
         context = _array("context", () if context is None else context, np.float32)

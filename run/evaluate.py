@@ -98,8 +98,8 @@ def _subject(options: Options, given: TaskConfig) -> tuple[TaskConfig, Record, A
     if not (options.run_dir or options.agent):
         raise InputError("Give --RUN_DIR for a trained run, or --AGENT=greedy or dummy for a rule.")
     folder = RunFolder(options.run_dir) if options.run_dir else None
-    if folder and given.environment in (None, stored_task(folder).environment):
-        given = given.over(tasks.tested_on(stored_task(folder)).given())
+    if folder and given.environment in (None, folder.record().task.environment):
+        given = tasks.changed(tasks.tested_on(stored_task(folder)), given)
     task = tasks.tested_on(tasks.resolve(given))
     if task.is_plugin:
         runtime.start(None)

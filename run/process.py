@@ -51,6 +51,8 @@ def guarded(main: Main, argv: Sequence[str]) -> int:
 
 def launch(main: Main) -> NoReturn:
     """Runs a command and exits at once, without waiting for a compilation that it gave up on."""
+    # oneDNN serves no compiled program, and on Intel processors it announces itself at import.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     try:
         status = guarded(main, sys.argv[1:])
     except Exception:

@@ -67,13 +67,21 @@ def tested_on(task: TaskConfig) -> TaskConfig:
     if not changes:
         return task
     if task.is_plugin:
-        return replace(task, env_kwargs={**json.loads(task.env_kwargs or "{}"), **changes})  # type: ignore[arg-type]
+        return changed(task, TaskConfig(env_kwargs=changes))
     changes = {name.lower(): value for name, value in changes.items()}
     if unknown := sorted(changes.keys() - (task.given().keys() - _OF_PLUGINS)):
         raise InputError(
             f"--TEST_ENV_KWARGS must hold task flags of {task.environment}, not {unknown[0]!r}."
         )
     return resolve(replace(task, **changes))
+
+
+def changed(task: TaskConfig, changes: TaskConfig) -> TaskConfig:
+    """What `changes` leaves out stays, down to the factory's single arguments."""
+    if task.env_kwargs and changes.env_kwargs:
+        arguments = json.loads(task.env_kwargs) | json.loads(changes.env_kwargs)
+        changes = replace(changes, env_kwargs=arguments)
+    return changes.over(task.given())
 
 
 def _trained_on(task: TaskConfig) -> TaskConfig:

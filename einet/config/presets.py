@@ -96,6 +96,9 @@ def resolve(given: Config, spec: Spec) -> Config:
         "network": _NETWORKS_OF[base.agent][0],
         "train_step": spec.episode_steps,
     }
+    if given.train_step and "train_episode" in defaults:  # the task's epochs keep their steps
+        steps = defaults["train_episode"] * spec.episode_steps
+        defaults["train_episode"] = max(1, steps // given.train_step)
     if base.agent == "slateq":
         defaults["slateq_strategy"] = "QL"
     if _is_myopic(base):

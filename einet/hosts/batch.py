@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Batch:
     """An episode's last observation gets a row in which nothing is played, as in replay.
 
     Next-step autoreset does that by itself. In the other modes all environments sit that row out,
-    since they can only step together.
+    since they can only step together. So they do after an episode that `max_steps` cuts.
 
     Attributes:
         observation: What the next row shows.
@@ -39,8 +40,11 @@ class Batch:
 
     observation: Observation
 
-    def __init__(self, vector: VectorEnv[Any, Any, Any], codec: Codec) -> None:
+    def __init__(
+        self, vector: VectorEnv[Any, Any, Any], codec: Codec, max_steps: float = math.inf
+    ) -> None:
         self._vector = vector
+        self._max_steps = max_steps
         self._codec = codec
         self._mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._held: tuple[Any, dict[str, Any]] = (None, {})  # a same-step reset, until its row
@@ -48,21 +52,20 @@ class Batch:
         self.ended = np.zeros(self.size, bool)
         self.label = np.zeros(self.size, np.int32)
         self.labels = [""]
+        self._age, self._cut = np.zeros_like(self.label), np.zeros_like(self.ended)
 
     def reset(self, seed: int) -> None:
         self.ended, self.label = np.zeros_like(self.ended), np.zeros_like(self.label)
+        self._age, self._cut = np.zeros_like(self.label), np.zeros_like(self.ended)
         with _explained():
             self._see(*self._vector.reset(seed=seed))
 
     def step(self, action: Action) -> Played:
         ended, nothing = self.ended, np.zeros_like(self.ended)
         self.label = np.where(ended, 0, self.label)
-        if ended.any() and self._mode != AutoresetMode.NEXT_STEP:
-            if self._mode == AutoresetMode.DISABLED:
-                with _explained():
-                    self._held = self._vector.reset(options={"reset_mask": ended})
-            self._see(*self._held)
-            self.ended = nothing
+        self._age = np.where(ended, 0, self._age)
+        if self._cut.any() or (ended.any() and self._mode != AutoresetMode.NEXT_STEP):
+            self._begin_again()
             return Played(np.zeros(self.size, np.float32), nothing, nothing)
         # An action that a reset ignores must still lie in the action space.
         playable = Action(np.where(ended[:, None], 0, action.picks), action.commands)
@@ -76,6 +79,9 @@ class Batch:
             self._read_labels(info.get("final_info", {}))
             info = {}
         self._see(observation, info)
+        self._age += ~ended
+        self._cut = (self._age >= self._max_steps) & ~self.ended
+        self.ended = self.ended | self._cut
         return Played(np.where(ended, 0, reward).astype(np.float32), terminated & ~ended, ~ended)
 
     def close(self) -> None:
@@ -91,6 +97,16 @@ class Batch:
                 vector.closed = True
                 del vector.error_queue  # frees its semaphores, which an abrupt exit would leak
         self._vector.close()
+
+    def _begin_again(self) -> None:
+        """Shows the first observations after the episodes that ended."""
+        waiting = self._cut if self._mode == AutoresetMode.SAME_STEP else self.ended
+        if (self.ended & ~waiting).any():
+            self._see(*self._held)
+        if waiting.any():
+            with _explained():
+                self._see(*self._vector.reset(options={"reset_mask": waiting}))
+        self.ended, self._cut = np.zeros_like(self.ended), np.zeros_like(self.ended)
 
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
         self.observation = self._codec.observation(observation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +47,7 @@ class Simulator:
         self.codec = codec_for(*spaces)
         self.allowed_after = _attribute(sample, "allowed_after")
         traits = {name: _attribute(sample, name) for name in TRAITS}
-        limit = getattr(sample.spec, "max_episode_steps", None)
+        limit = getattr(sample.spec or _attribute(sample, "spec"), "max_episode_steps", None)
         traits["episode_steps"] = traits["episode_steps"] or limit or _EPISODE_STEPS
         defaults = {**_DEFAULTS, "train_episode": max(1, _EPOCH_STEPS // traits["episode_steps"])}
         defaults["num_envs"] = self.fixed_size or defaults["num_envs"]
@@ -54,9 +55,11 @@ class Simulator:
         self.spec = Spec(**self.codec.sizes, **given, defaults=defaults)
 
     def open(self, size: int, max_steps: int, processes: bool) -> Batch:
-        """A vector that the user made keeps its own size, time limit and processes."""
+        """A vector that the user made keeps its own size and processes."""
         if self.fixed_size:
-            return Batch(self.make(), self.codec)
+            vector = self.make()
+            resets_singly = isinstance(vector.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+            return Batch(vector, self.codec, max_steps if resets_singly else math.inf)
         members: list[Any] = [Limited(self.make, max_steps)] * size
         if processes:  # spawned, since a fork would copy TensorFlow's threads and the run's lock
             return Batch(AsyncVectorEnv(members, context="spawn", copy=False), self.codec)

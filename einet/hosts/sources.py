@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+from gymnasium.vector import AsyncVectorEnv
 
 from einet import plugins
 from einet.errors import InputError
@@ -50,6 +51,8 @@ class Copies:
 
     def __call__(self) -> Any:
         try:
+            if isinstance(getattr(self.original, "unwrapped", None), AsyncVectorEnv):
+                raise TypeError("copying would close the pipes to its processes")
             return copy.deepcopy(self.original)
         except Exception as error:
             raise InputError(
@@ -70,7 +73,23 @@ class Limited:
             # Ctrl-C and Slurm signal the workers too, which must last until the run is saved.
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
                 signal.signal(number, signal.SIG_IGN)
-        return gymnasium.wrappers.TimeLimit(as_single(self.make()), self.max_steps)
+        return _OnlyLabels(gymnasium.wrappers.TimeLimit(as_single(self.make()), self.max_steps))
+
+
+class _OnlyLabels(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A vector would stack all of `info`, and fail on entries that change their shape."""
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        return observation, _label_of(info)
+
+    def step(self, action: Any) -> Any:
+        *rest, info = self.env.step(action)
+        return *rest, _label_of(info)
+
+
+def _label_of(info: dict[str, Any]) -> dict[str, Any]:
+    return {"label": str(info["label"])} if "label" in info else {}
 
 
 def as_single(env: Any) -> Any:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from einet.errors import InputError
 from einet.hosts.spaces import box_of_rows, flat_box
+from einet.problem.spec import TRAITS
 from einet.problem.types import NO_PICK
 
 _MASK = "action_mask"
@@ -46,6 +47,9 @@ class Team(gymnasium.Env[Any, Any]):
         )
         if limit := getattr(env.unwrapped, "max_cycles", None):
             self.episode_steps = limit
+        for name in (*TRAITS, "allowed_after"):
+            if hasattr(env.unwrapped, name):
+                setattr(self, name, getattr(env.unwrapped, name))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

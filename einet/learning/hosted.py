@@ -88,7 +88,11 @@ class HostedLoop(Loop):
         def act(observation: Observation, row: int) -> Decision:
             return decide(np.int32(tick + row), observation)
 
-        return _roll_out(self._batch, act, state.episodes, n_steps, _FOREVER, restored)
+        following, rollout = _roll_out(
+            self._batch, act, state.episodes, n_steps, _FOREVER, restored
+        )
+        self._env.spec.check_termination(np.any(rollout.rows.terminated))
+        return following, rollout
 
 
 class HostedEvaluator(Evaluator):

@@ -66,6 +66,9 @@ class Spec:
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if hasattr(value, "item"):  # a NumPy scalar, which JSON cannot hold
+                object.__setattr__(self, name, value.item())
         if not 1 <= self.n_picks <= self.n_items:
             raise InputError(f"n_picks must be from 1 to n_items={self.n_items}: {self.n_picks}.")
         if min(self.n_commands, self.episode_steps, self.item_bounds.size) < 1:
@@ -76,3 +79,7 @@ class Spec:
             raise InputError("shared_features must not exceed the features of items or context.")
         if self.click_feature not in (None, *range(self.item_bounds.size)):
             raise InputError(f"click_feature must be from 0 to {self.item_bounds.size - 1}.")
+
+    def check_termination(self, terminated: object) -> None:
+        if terminated and not self.can_terminate:
+            raise InputError("An episode terminated, so can_terminate must be true.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -89,14 +90,16 @@ class Trainer:
         return self._session.progress.epochs_done >= self._plan.target_epochs
 
     def run_epoch(self) -> Result:
-        """Trains to the end of the current epoch, unless a signal or a callback stops it first."""
+        """Trains to the end of the epoch. A signal or a callback stops it, and sets `paused`."""
         target = min(self._open().progress.epochs_done + 1, self._plan.target_epochs)
         try:
             with Pause.on_signals() as pause:
-                return self._session.run(target, pause)
+                result = self._session.run(target, pause)
         except BaseException:
             self.close()  # what is in memory may be spoilt; the last checkpoint is not
             raise
+        # A request that came with the epoch's last evaluation must reach the caller's loop.
+        return result if self.done else replace(result, paused=pause.reason)
 
     def weights(self) -> dict[str, np.ndarray]:
         """Copies of the averaged weights, by name. Those of `phase` have a first axis of K."""

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import copy
+import functools
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import Space, spaces
+from gymnasium.utils.env_checker import data_equivalence
 
 from einet import plugins
 from einet.errors import InputError
 from einet.hosts.simulator import Simulator, adopt
-from einet.hosts.sources import as_single
+from einet.hosts.sources import Copies, as_single
 from einet.hosts.spaces import stacked
 from einet.learning.acting import uniform_action
 from einet.problem.seeds import Seed
@@ -34,12 +38,11 @@ def check_env(env: Any) -> Spec:
         How einet understands the task.
     """
     env = adopt(env)
-    if not isinstance(env, Simulator):
-        _check_batched(env)
-    elif env.fixed_size:
-        _check_vector(env)
+    if isinstance(env, Simulator):
+        (_check_vector if env.fixed_size else _check_single)(env)
+        _check_members(env)
     else:
-        _check_single(env)
+        _check_batched(env)
     return env.spec
 
 
@@ -50,6 +53,7 @@ def _check_batched(env: Environment) -> None:
     if any(tuple(np.shape(leaf)[:1]) != (_BATCH,) for leaf in tf.nest.flatten(state)):
         raise InputError("Every tensor of the state must have seed.batch_size as its first axis.")
     observation = _checked(observation, spec, _BATCH, "reset")
+    _check_repeatable(lambda: env.reset(seed), "reset")
 
     @tf.function(autograph=False)
     def step(state: Any, action: Action, tick: tf.Tensor) -> Any:
@@ -60,6 +64,8 @@ def _check_batched(env: Environment) -> None:
         with _blaming("step, which is traced without AutoGraph,"):
             result = step(state, action, tf.constant(tick))
         following, outcome = _unpack(result, "step", "state, outcome")
+        if tick == 0:
+            _check_repeatable(functools.partial(env.step, state, action, seed), "step")
         if _layout(following) != _layout(state):
             raise InputError(
                 f"step must keep the state's shapes and types, {_layout(state)}, not give "
@@ -80,13 +86,25 @@ def _check_batched(env: Environment) -> None:
             raise InputError(f"label must give indices [B] into the names `labels`, not {label}.")
 
 
+def _check_repeatable(call: Callable[[], Any], method: str) -> None:
+    with _blaming(method):
+        first, second = (tf.nest.flatten(call()) for _ in range(2))
+    if any(
+        np.asarray(a).tobytes() != np.asarray(b).tobytes()
+        for a, b in zip(first, second, strict=True)
+    ):
+        raise InputError(
+            f"{method} must take all its randomness from its seed: any other draw, such as "
+            "NumPy's, is made only once, when the code is compiled."
+        )
+
+
 def _check_outcome(outcome: Outcome, spec: Spec) -> None:
     needed = {"reward", *["click"] * (spec.click_feature is not None)}
     for name, value in list(outcome._asdict().items())[1:]:
         if value is not None or name in needed:
             _check_array(f"The {name} from step", value, (_BATCH,), "B")
-    if not spec.can_terminate and np.any(outcome.terminated):
-        raise InputError("An episode terminated, so can_terminate must be true.")
+    spec.check_termination(np.any(outcome.terminated))
 
 
 def _check_single(simulator: Simulator) -> None:
@@ -108,8 +126,26 @@ def _check_single(simulator: Simulator) -> None:
             raw, reward, terminated, truncated, _ = _unpack(result, "step", names)
             observation = see(raw, "step")
             _check_array("The reward from step", reward, (), "one number")
+            simulator.spec.check_termination(terminated)
             if terminated or truncated:
                 break
+
+
+def _check_members(simulator: Simulator) -> None:
+    """Training and evaluation play several environments, which must not be in step."""
+    one, other = simulator.make(), simulator.make()
+    if one.unwrapped is other.unwrapped:
+        raise InputError("The function must make a new environment at each call, not reuse one.")
+    with contextlib.closing(one), contextlib.closing(other), _blaming("reset"):
+        if isinstance(simulator.make, Copies):
+            calls = (one, 0), (other, 1), (one, 0)
+            first, twin, again = (copy.deepcopy(env.reset(seed=seed)[0]) for env, seed in calls)
+            if data_equivalence(first, twin) and not data_equivalence(first, again):
+                warnings.warn(
+                    "Copies of this environment all play the same episodes. Draw from "
+                    "self.np_random after super().reset(seed=seed), or pass the class.",
+                    stacklevel=3,
+                )
 
 
 def _check_vector(simulator: Simulator) -> None:
@@ -170,6 +206,8 @@ def _check_in_space(value: Any, space: Space[Any], subject: str) -> None:
             _check_in_space(value[name], part, f"{subject}, in its {name},")
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
         _check_array(subject, value, space.shape, "its space's shape", finite=False)
+        if not np.can_cast(given := np.asarray(value).dtype, np.dtype(space.dtype), "same_kind"):
+            raise InputError(f"{subject} must be of its space's type, {space.dtype}, not {given}.")
     elif value not in space:
         raise InputError(f"{subject} must lie in {space}, not be {value!r}.")
 

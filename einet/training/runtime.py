@@ -34,8 +34,6 @@ def start(gpu_share: float | None = None) -> None:
     if _cache_folder() is None and (folder := _make_cache_folder()):
         flags = os.environ.get("TF_XLA_FLAGS", "")
         os.environ["TF_XLA_FLAGS"] = f'{flags} {_CACHE_FLAG}"{folder}"'
-    # oneDNN serves no compiled program, and on Intel processors it announces itself at import.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     gc.disable()  # the import makes a million objects and no garbage
     try:
         import tensorflow as tf
@@ -44,15 +42,11 @@ def start(gpu_share: float | None = None) -> None:
         gc.enable()
 
     tf.debugging.disable_traceback_filtering()  # it slows tracing
-    gpus = tf.config.list_physical_devices("GPU")
-    if not gpus:
+    if not tf.config.list_physical_devices("GPU"):
         os.environ.setdefault("XLA_FLAGS", CPU_COMPILER_FLAGS)
     if gpu_share:
         os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "false"
         _limit_gpu_memory(gpu_share)
-    else:
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
 
 
 def compile(programs: Iterable[Program[Any]]) -> None:

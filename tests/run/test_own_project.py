@@ -1,5 +1,6 @@
 """The `einet` command in a project that has its own `envs` and `run.py`."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from einet.config.task import TaskConfig
 from einet.storage.lock import is_locked
+from run import tasks
 from tests.boards import in_csv
 from tests.helpers import ROOT, wait_until
 
@@ -56,6 +59,26 @@ def test_worker_processes_a_pause_for_all_of_them_and_the_other_commands(project
     assert "score 8.000" in einet("evaluate", "--RUN_DIR=out")
     assert "Wrote policy.onnx" in einet("export", "--RUN_DIR=out")
     assert (project / "policy/saved_model.pb").exists()
+
+
+def test_a_built_in_task_with_the_projects_own_network(project):
+    (project / "net.py").write_text((ROOT / "examples/deep_sets.py").read_text())
+    command = [
+        EINET,
+        "sweep",
+        "--LAYER=net:DeepSets",
+        "--GRID=N_CHOOSE=2,3",
+        "--SLURM",
+        "--DRY_RUN",
+    ]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_evaluating_with_one_other_argument_keeps_the_rest():
+    stored = TaskConfig(environment="a:b", env_kwargs={"n": 12, "load": 0.9})
+    task = tasks.changed(stored, TaskConfig(env_kwargs={"n": 200}))
+    assert (task.environment, json.loads(task.env_kwargs)) == ("a:b", {"n": 200, "load": 0.9})
 
 
 def test_python_finds_a_projects_envs_folder_beside_ours(project):

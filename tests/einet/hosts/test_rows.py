@@ -1,5 +1,6 @@
 """What a simulator's steps become in replay."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -20,17 +21,19 @@ def act(observation, row):
     return Decision(Action(zeros, zeros), np.float32(zeros), np.float32(zeros))
 
 
-def opened(mode):
+def opened(mode, max_steps=100):
     members = [partial(Counter, length) for length in LENGTHS]
-    return adopt(lambda: SyncVectorEnv(members, autoreset_mode=mode)).open(3, 100, False)
+    return adopt(lambda: SyncVectorEnv(members, autoreset_mode=mode)).open(3, max_steps, False)
 
 
+@pytest.mark.parametrize("max_steps", [100, 3])
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_a_reset_is_never_a_transition(mode):
-    batch = opened(mode)
+def test_a_reset_is_never_a_transition(mode, max_steps):
+    batch = opened(mode, max_steps)
     _, rollout = hosted._roll_out(batch, act, hosted._begin(batch, Seed(0)), 40, 100)
     rows, ends = rollout.rows, rollout.ends
-    for env, length in enumerate(LENGTHS):
+    for env, own_length in enumerate(LENGTHS):
+        length = min(own_length, max_steps)
         seen, played = rows.observation.items.numpy()[:, env, 0], np.flatnonzero(rows.acted[:, env])
         episode, age = seen[played].T
         assert len(played) >= 15
@@ -39,7 +42,9 @@ def test_a_reset_is_never_a_transition(mode):
         np.testing.assert_array_equal(rows.reward.numpy()[played, env], 10 * episode + age + 1)
         last = age + 1 == length
         terminated = rows.terminated.numpy()[played, env]
-        np.testing.assert_array_equal(terminated, last & (episode % 2 == 1))
+        np.testing.assert_array_equal(
+            terminated, last & (episode % 2 == 1) & (length == own_length)
+        )
         assert np.flatnonzero(ends.ended[:, env]).tolist() == played[last].tolist()
         assert set(ends.age.numpy()[played[last], env]) == {length}
         scores = 10 * episode[last] * length + length * (length + 1) / 2
@@ -57,6 +62,17 @@ def test_a_restored_run_closes_the_episodes_that_it_was_playing():
     assert rollout.rows.observation.items[:, 2, 0, 1].numpy().tolist() == [1, 0, 1]
     assert rollout.rows.acted[:, 2].numpy().tolist() == [False, True, False]
     assert (following.age[2], following.score[2]) == (1, 11)
+
+
+def test_info_may_hold_anything():
+    class Talkative(Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"jobs": np.zeros(next(sizes)), "label": 7}
+
+    sizes = itertools.count()
+    batch = adopt(Talkative).open(2, 4, False)
+    hosted._roll_out(batch, act, hosted._begin(batch, Seed(0)), 2, 100)
+    assert batch.labels == ["", "episode 1", "7"]
 
 
 def test_train_step_cuts_episodes_and_an_object_is_left_alone():

@@ -1,4 +1,6 @@
+import functools
 import threading
+from contextlib import closing
 from dataclasses import replace
 
 import gymnasium
@@ -8,6 +10,7 @@ import tensorflow as tf
 
 import einet
 from einet import InputError, Observation, Outcome
+from einet.config.presets import resolve
 from tests.simulators import Counter, Doors
 from tests.tasks import Patience, Sides
 
@@ -20,6 +23,31 @@ def broken(kind, **members):
 
 def stepping_to(outcome, state=lambda items: items):
     return broken(Sides, step=lambda self, items, action, seed: (state(items), outcome(items)))
+
+
+def test_copies_that_share_a_generator_get_a_warning():
+    def reset(self, seed):
+        return np.float32(self.rng.random(2)), {}
+
+    env = broken(Counter, reset=reset, age=0)
+    env.rng = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="the same episodes"):
+        einet.check_env(env)
+
+
+def test_a_vector_of_processes_is_refused_unharmed():
+    with closing(gymnasium.vector.AsyncVectorEnv([Counter], context="spawn")) as vector:
+        with pytest.raises(InputError, match="pass a function"):
+            einet.check_env(vector)
+        assert vector.reset()[0].tolist() == [[1, 0]]
+
+
+def test_the_spec_takes_limits_from_members_and_from_numpy():
+    members = [lambda: gymnasium.make("CartPole-v1")] * 2
+    assert einet.check_env(gymnasium.vector.SyncVectorEnv(members)).episode_steps == 500
+    spec = einet.check_env(broken(Doors, episode_steps=np.int64(5)))
+    assert type(spec.episode_steps) is int
+    assert resolve(einet.Config(train_step=50), spec).epoch_steps == 20_000
 
 
 def test_sound_environments_pass():
@@ -42,6 +70,10 @@ def test_sound_environments_pass():
         (broken(Counter, step=lambda self, a: (SEEN, np.inf, 0, 0, {})), "reward.*infinite"),
         (broken(Counter, step=lambda self, a: (SEEN, [1, 2], 0, 0, {})), "one number"),
         (broken(Counter, __init__=lambda self: setattr(self, "x", threading.Lock())), "a function"),
+        (functools.cache(lambda: Doors()), "a new environment at each call"),
+        (broken(Doors, can_terminate=False), "can_terminate"),
+        (broken(Counter, observation_space=gymnasium.spaces.MultiBinary(2)), "int8, not float32"),
+        (stepping_to(lambda x: Outcome(Observation(x), np.random.rand(3))), "from its seed"),
         (broken(Doors, reset=lambda self, seed: ((2, 0), {})), "must lie in"),
         (broken(Sides, spec=replace(Sides.spec, n_items=5)), r"\[3, 5, 2\] \(B, N, F\)"),
         (broken(Sides, reset=lambda self, seed: (tf.zeros(7), None)), "batch_size"),

@@ -37,13 +37,20 @@ class Diary(einet.Callback):
         self.checkpoints.append((step, path.is_dir()))
 
 
+class AfterSaving(einet.Callback):
+    def on_checkpoint(self, step, path):
+        return True
+
+
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     run, diary = tmp_path_factory.mktemp("doors"), Diary()
     callbacks = [diary, einet.EarlyStop("test/return", target=2.99)]
     stopped = einet.train(Doors, CONFIG, run, test_env=Doors(prize=3), callbacks=callbacks)
     before = RunFolder(run).resume_point().arrays(checkpoints.REPLAY)
-    with einet.Trainer(Doors(), None, run, test_env=Doors(prize=3)) as trainer:
+    with einet.Trainer(
+        Doors(), None, run, test_env=Doors(prize=3), callbacks=[AfterSaving()]
+    ) as trainer:
         weights = trainer.weights()
         results = [trainer.run_epoch() for _ in range(4 - stopped.epochs_done)]
         assert trainer.done
@@ -67,6 +74,11 @@ def test_callbacks_hear_of_everything_and_can_stop_the_run(story):
     assert 0 <= stopped.step - sum(episode.length for episode in diary.episodes) <= 8 * 2
     assert {episode.label for episode in diary.episodes} == {"left, first", "right"}
     assert {episode.length for episode in diary.episodes if episode.score} == {3}
+
+
+def test_a_stop_at_an_epochs_very_end_reaches_the_trainers_caller(story):
+    *earlier, last = story[-1]
+    assert ({result.paused for result in earlier}, last.paused) == ({"AfterSaving"}, None)
 
 
 def test_a_curve_for_each_label(story, tmp_path):
