@@ -44,7 +44,14 @@ _PLANE = {
 _QUEUES = {"n_equivariant": 20, "n_choose": 4, "n_subact": 1, "n_features": 9}
 _SLATES = {"n_equivariant": 10, "n_invariant": 6, "n_choose": 3, "n_subact": 1, "n_features": 4}
 # Features and rewards of these tasks are of about unit size as they are.
-_CIRCLE_LEARNER = {"normalize": False, "gamma": 0.97, "lambda_step": 0.8, "final_eps": 0.02}
+# With narrower pair networks, some seeds stay long on a plateau near 0.6.
+_CIRCLE_LEARNER = {
+    "normalize": False,
+    "gamma": 0.97,
+    "lambda_step": 0.8,
+    "final_eps": 0.02,
+    "pair_width": 32,
+}
 # Predators need to know of the picked ones only: item pairs cost much and gain little here.
 _PREY_LEARNER = {
     "normalize": False,

@@ -68,8 +68,6 @@ class Epochs:
         """Trains until so many epochs are done, or saves and raises `Paused`."""
         self._pause, self._display = pause, display
         try:
-            if self.progress.step == 0:  # a test comes first, so compile both side by side
-                self._prepare_evaluation()
             self._pause.wait_for(in_background(lambda: runtime.compile(self.engine.programs)))
             while self.progress.epochs_done < target_epochs:
                 self._run_epoch(self.progress.epochs_done)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import gc
 import os
 import platform
 import shlex
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 _CACHE_ENTRIES = 200
+_COMPILING = threading.Lock()  # compiling sets the peak of memory, so one program at a time
 # The time goes to library kernels, so LLVM's costliest passes only slow the compilation.
 CPU_COMPILER_FLAGS = (
     "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
@@ -54,13 +57,15 @@ def compile(programs: Iterable[Program[Any]]) -> None:
     import tensorflow as tf
 
     for program in programs:
-        with explained_exhaustion():
+        with _COMPILING, explained_exhaustion():
             try:
                 program.compile()
             except tf.errors.OpError:
                 if not _clear_cache():
                     raise
                 program.compile()
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                trim(0)  # glibc would keep what the compiler has freed, most of a gigabyte
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Chains under a real Slurm, which `make test-slurm` starts for them."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -43,7 +44,7 @@ def test_a_chain_outlives_a_requeue_and_a_time_limit(tmp_path):
     call("train", *FLAGS, "--RUN_DIR=unbroken")
     chain = Chain(RunFolder("""it's 100%j "é" $HOME"""))
     job = ["--PARTITION=gpu", "--GPUS=1", "--TIME=10", "--SETUP=echo $$ >pid", "--ACCOUNT=a'b\" $c"]
-    job.append("--SBATCH=--signal=B:STOP@120")  # Slurm wakes a hung job to warn it; not this one
+    job.append("--SBATCH=--signal=B:STOP@120")  # a warning that cannot save it
     call("submit", *FLAGS, *job, f"--RUN_DIR={chain.folder}")
 
     def log():
@@ -69,9 +70,15 @@ def test_a_chain_outlives_a_requeue_and_a_time_limit(tmp_path):
     # what keeps the run from finishing first, however fast this machine is.
     wait_for_training(2)
     assert len(slurm.queue()) == 2  # the requeued link queued no second successor
-    os.kill(int(Path("pid").read_text()), signal.SIGSTOP)
+    pid = int(Path("pid").read_text())
+
+    def hangs_until_timeout():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGSTOP)  # again and again, since Slurm wakes a job to warn it
+        return "JobState=TIMEOUT" in scontrol("show", "job", first)
+
     scontrol("update", f"JobId={first}", "TimeLimit=1")
-    wait_until(lambda: "JobState=TIMEOUT" in scontrol("show", "job", first))
+    wait_until(hangs_until_timeout)
 
     drained()
     assert "DUE TO TIME LIMIT" in log()
