@@ -28,18 +28,20 @@ def curves(groups: Sequence[Group], tag: str | None) -> Figure:
     from matplotlib.ticker import EngFormatter
 
     panels: dict[TaskConfig, list[Group]] = {}
-    for group in groups:
+    for group in sorted(groups, key=_panel_order):
         panels.setdefault(group.record.task.scored, []).append(group)
     n_columns = min(len(panels), _MOST_COLUMNS)
     n_rows = -(-len(panels) // n_columns)
-    labels = list(dict.fromkeys(_line_label(group) for group in groups))
+    telling = set().union(*map(_flags_between_lines, panels.values()))
+    learners_first = sorted(groups, key=lambda group: not group.record.config.learns)
+    labels = list(dict.fromkeys(_line_label(group, telling) for group in learners_first))
     size = max(4.2 * n_columns, 7), 3.4 * n_rows + 0.2 * len(labels) + 0.2
     figure = Figure(figsize=size, layout="constrained")
     handles = {}
     for index, members in enumerate(panels.values(), 1):
         axes = figure.add_subplot(n_rows, n_columns, index)
         for group in members:
-            label = _line_label(group)
+            label = _line_label(group, telling)
             handles[label] = _draw(axes, group, labels.index(label))
         axes.set_title(_title(members[0]), fontsize=10, parse_math=False)
         axes.set_xlabel("steps")
@@ -48,7 +50,11 @@ def curves(groups: Sequence[Group], tag: str | None) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     legend = figure.legend(
-        handles.values(), handles, loc="outside lower center", frameon=False, fontsize=9
+        [handles[label] for label in labels],
+        labels,
+        loc="outside lower center",
+        frameon=False,
+        fontsize=9,
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -71,13 +77,23 @@ def _draw(axes: Axes, group: Group, number: int) -> Any:
     return line
 
 
-def _line_label(group: Group) -> str:
+def _panel_order(group: Group) -> tuple[str, int, int]:
+    task, spec = group.record.task, group.record.spec
+    return task.environment or "", spec.n_items, spec.n_picks
+
+
+def _flags_between_lines(members: Sequence[Group]) -> set[str]:
+    """What differs only from one panel to the next would clutter the legend."""
+    flags = [group.flags for group in members if group.record.config.learns]
+    return {name for each in flags for name in each if each[name] != flags[0][name]}
+
+
+def _line_label(group: Group, telling: set[str]) -> str:
     config = group.record.config
     if not config.learns:
         rule = group.record.task.rule or "simple rule"
         return rule if config.agent == "greedy" else "random"
-    of_task = set(TaskConfig.declared()) - {"sorted"}
-    own = {name: value for name, value in group.flags.items() if name not in of_task}
+    own = {name: value for name, value in group.flags.items() if name in telling}
     return textwrap.fill(group._replace(flags=own).label, 90)
 
 
