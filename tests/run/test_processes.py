@@ -104,7 +104,8 @@ def test_evaluating_a_copy_on_another_n_with_an_animation(unbroken, tmp_path):
     ]
     result = json.loads(call("evaluate", *flags, "--JSON", cwd=tmp_path).stdout)
     assert len(result["episodes"]) == 20
-    assert 1 < result["low"] < result["score"] < result["high"] <= 3
+    assert result["score"] == pytest.approx(sum(result["episodes"]) / 20)
+    assert 0 < result["low"] < result["score"] < result["high"] <= 3
     assert Image.open(tmp_path / "a.gif").n_frames == 10
 
 

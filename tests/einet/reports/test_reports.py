@@ -49,7 +49,9 @@ def test_each_task_has_a_panel_and_the_rule_is_a_level_line(tmp_path):
         fake_run(tmp_path / "b", [1.3, 1.5], agent="greedy"),
         fake_run(tmp_path / "c", [0, 1], n_choose=4),
     ]
-    seven, four = figures.curves(group_runs(runs), "test/reward").axes
+    figure = figures.curves(group_runs(runs), "test/reward")
+    four, seven = figure.axes
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["dqn", "simple rule"]
     assert [list(line.get_ydata()) for line in seven.lines] == [[0, 1], [1.4, 1.4]]
     assert "K=4" in four.get_title()
 
