@@ -74,7 +74,12 @@ class Circles(Task):
         options = self._command(tf.repeat(items, c, axis=1), tf.tile(tf.range(c), [n])[None])
         radius, owner = options[..., 2], tf.range(n * c) // c
         spread = tf.reduce_sum(tf.abs(options[..., :2]), -1)
-        merit = tf.where(radius > self.config.max_radius * 2 / 3, radius + 0.3 * spread, -radius)
+        blocked = tf.reduce_any(overlaps(options, context), -1)
+        share = 2 / 3 if self.spec.n_picks > 1 else 3 / 4  # a single pick has no rival to overlap
+        ripe = (radius > share * self.config.max_radius) & ~blocked
+        # A small circle costs little where it is blocked, and clears the unselectable one away.
+        clearing = tf.where(blocked, self.config.max_radius / 9, 0.0)
+        merit = tf.where(ripe, radius + 0.3 * spread, clearing - radius)
 
         def take(merit: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             best = tf.argmax(merit, -1, tf.int32)[:, None]
@@ -83,7 +88,6 @@ class Circles(Task):
             return tf.where(owner == best // c, -np.inf, merit), best[:, 0]
 
         last_resort = -radius - 10 * self.config.max_radius
-        merit = tf.where(tf.reduce_any(overlaps(options, context), -1), last_resort, merit)
         _, best = scan(take, merit, self.spec.n_picks, tf.zeros_like(merit[:, 0], tf.int32))
         return Action(tf.transpose(best) // c, tf.transpose(best) % c)
 

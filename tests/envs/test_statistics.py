@@ -100,3 +100,8 @@ def test_mean_scores(task, expected):
         else:
             mean, error = expected[policy]
             assert found.mean() == pytest.approx(mean, abs=max(4 * error, 0.03 * abs(mean))), policy
+
+
+def test_the_circle_rule_clears_unselectable_circles_away():
+    env = envs.make("circle_env_good", n_choose=1, n_invariant=1, n_subact=1)
+    assert scores(env, 8, ["rule"]).mean() > 0.175  # it scores 0.085 if it only avoids them
