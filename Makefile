@@ -2,7 +2,7 @@ PYTHON ?= python3
 KILLS ?= 5
 BIN := .venv/bin
 
-.PHONY: install train test test-crash test-slurm test-install lint
+.PHONY: install train test test-slow test-crash test-slurm test-install lint
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ train: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses 2 -m slow
 
 test-crash: install
 	KILLS=$(KILLS) $(BIN)/python -m pytest -m crash -rP

@@ -2,9 +2,12 @@
 
 import importlib.util
 import logging
+import signal
 from enum import IntEnum
 
 log = logging.getLogger("einet")
+
+PAUSE_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class EinetError(Exception):

@@ -52,7 +52,12 @@ class Program(Generic[Output]):
         return function.get_concrete_function(*tf.nest.flatten(self._example))
 
 
-def repeat(body: Callable[[Carry, tf.Tensor], Carry], carry: Carry, length: int) -> Carry:
+def repeat(
+    body: Callable[[Carry, tf.Tensor], Carry],
+    carry: Carry,
+    length: int,
+    differentiable: bool = False,
+) -> Carry:
     """Runs `carry = body(carry, i)` for i in range(length)."""
     if length == 0:
         return carry
@@ -62,6 +67,7 @@ def repeat(body: Callable[[Carry, tf.Tensor], Carry], carry: Carry, length: int)
         lambda i, _: i < length,
         lambda i, carry: (i + 1, _keep_shapes(carry, body(carry, i))),
         (tf.constant(0), carry),
+        maximum_iterations=length if differentiable else None,  # XLA sizes the tape by it
     )
     return carry
 
@@ -71,6 +77,7 @@ def scan(
     carry: Carry,
     length: int,
     like: Output,
+    differentiable: bool = False,
 ) -> tuple[Carry, Output]:
     """Runs `carry, output = body(carry, i)` and stacks the outputs, which resemble `like`."""
     if length == 1:  # ONNX has no tensor array outside a loop
@@ -83,7 +90,7 @@ def scan(
         return carry, [array.write(i, leaf) for array, leaf in zip(loop[1], leaves, strict=True)]
 
     arrays = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in tf.nest.flatten(like)]
-    carry, arrays = repeat(write, (carry, arrays), length)
+    carry, arrays = repeat(write, (carry, arrays), length, differentiable)
     return carry, tf.nest.pack_sequence_as(like, [array.stack() for array in arrays])
 
 

@@ -22,10 +22,10 @@ import numpy as np
 import tensorflow as tf
 
 from einet.config.task import TaskConfig
-from einet.problem.seeds import Seed, below
+from einet.problem.seeds import Seed, below, normal
 from einet.problem.spec import Spec
 from einet.problem.types import NO_PICK, Action, Observation, Outcome
-from envs.tools import normal, per_item
+from envs.tools import per_item
 
 _LONGEST_DEADLINE = 6
 _MEMORY = 0.8  # of the fading

@@ -24,10 +24,9 @@ import numpy as np
 import tensorflow as tf
 
 from einet.config.task import TaskConfig
-from einet.problem.seeds import Seed, below
+from einet.problem.seeds import Seed, below, normal
 from einet.problem.spec import Spec
 from einet.problem.types import NO_PICK, Action, Observation, Outcome
-from envs.tools import normal
 
 _LENGTH = 4.0
 _LEAST_COST = 1.0

@@ -6,16 +6,9 @@ import tensorflow as tf
 
 from einet.problem.types import Action
 
-_HALF_A_DRAW = 2.0**-25  # keeps draws, which may be 0, away from the ends
-
 
 def per_item(action: Action, n_items: int) -> tuple[tf.Tensor, tf.Tensor]:
     """Whether each item is picked [B, N], and its command, which is 0 if it is not."""
     is_pick = action.picks[..., None] == tf.range(n_items)  # [B, K, N]
     commands = tf.reduce_sum(tf.where(is_pick, action.commands[..., None], 0), axis=1)
     return tf.reduce_any(is_pick, axis=1), commands
-
-
-def normal(draws: tf.Tensor) -> tf.Tensor:
-    """Turns draws from [0, 1) into standard normal ones."""
-    return 2**0.5 * tf.math.erfinv(2 * draws - 1 + 2 * _HALF_A_DRAW)

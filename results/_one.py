@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -40,7 +41,9 @@ def main(argv: Sequence[str]) -> int:
         scores[n] = _score(folder, replace(record.task, n_equivariant=n))
 
     published = _begin_copy(folder, RunFolder(experiment.published(record.config.seed)))
-    files.write_atomically(published.path / SCORES, files.to_json({"by_n": scores}))
+    rates = metrics.curve(metrics.read(folder.metrics_path), metrics.RATE).values()
+    found = {"by_n": scores, "steps_per_second": round(statistics.median(rates))}
+    files.write_atomically(published.path / SCORES, files.to_json(found))
     if str(experiment) in _POLICIES and record.config.seed == 0:
         shipped = _begin_copy(folder, RunFolder(HERE / "policies" / _POLICIES[str(experiment)]))
         weights = {checkpoints.POLICY: folder.policy(), checkpoints.BEST: folder.policy("best")}

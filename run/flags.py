@@ -11,13 +11,12 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from einet.config.settings import Setting, Settings, flag
+from einet.config.settings import PLUGIN_FORMS, Setting, Settings, flag
 from einet.errors import InputError
 
 S = TypeVar("S", bound=Settings)
 
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
-_PLUGINS = ["module:factory", "file.py:factory"]
 _WIDTH = 100
 _INDENT = 26
 
@@ -76,7 +75,7 @@ def _entry(name: str, item: Setting) -> str:
             "/".join([choice, *(alias for alias, to in item.aliases.items() if to == choice)])
             for choice in item.choices
         )
-        text.append(f"One of {', '.join([*spelt, *item.plugins * _PLUGINS])}.")
+        text.append(f"One of {', '.join([*spelt, *item.plugins * PLUGIN_FORMS])}.")
     if item.many:
         text.append("May be repeated.")
     if item.default not in (None, "", ()):

@@ -16,7 +16,7 @@ from einet.errors import InputError
 from einet.training.plan import TaskFacts
 from einet.training.session import Tasks
 
-_OF_PLUGINS = {"environment", "env_kwargs", "test_env_kwargs"}
+_OF_PLUGINS = {"environment", "env_kwargs", "test_env_kwargs", "embed_tokens"}
 
 
 def resolve(given: TaskConfig) -> TaskConfig:
@@ -57,7 +57,9 @@ def make(task: TaskConfig) -> Any:
     from einet.hosts.sources import Named
     from einet.training.checks import check_env
 
-    env = adopt(Named(task.environment, json.loads(task.env_kwargs or "{}")))
+    env = adopt(
+        Named(task.environment, json.loads(task.env_kwargs or "{}")), bool(task.embed_tokens)
+    )
     check_env(env)
     return env
 

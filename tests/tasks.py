@@ -72,3 +72,25 @@ class Patience:
             mask=tf.tile([[True, True, False]], [batch, 1]),
             allowed=(choosing | [True, False, False])[..., None],
         )
+
+
+class Cue:
+    """A sign is shown, then twice nothing; the third step pays 1 if its command was the sign.
+
+    The sign is a fair coin that the last observation does not depend on, so a policy without
+    memory earns 0.5 whatever it does.
+    """
+
+    spec = Spec(
+        n_items=1, n_picks=1, n_commands=2, item_bounds=Bounds((-1, 0), (1, 1)), episode_steps=3
+    )
+
+    def reset(self, seed):
+        sign = tf.round(seed.uniform())
+        return (sign, 0 * sign), Observation(tf.stack([2 * sign - 1, 0 * sign], -1)[:, None])
+
+    def step(self, state, action, seed):
+        sign, age = state[0], state[1] + 1
+        right = tf.cast(action.commands[:, 0], tf.float32) == sign
+        seen = Observation(tf.stack([0 * sign, age / 3], -1)[:, None])
+        return (sign, age), Outcome(seen, tf.cast(right & (age == 3), tf.float32), None, age == 3)

@@ -35,6 +35,15 @@ def test_dispatch_learns_from_large_numbers_and_its_export_serves(example):
     assert earnings(lambda items: [0, 1]) < 0.7 * most_worn
 
 
+@pytest.mark.slow
+def test_the_hidden_word_is_found_and_each_word_has_a_curve(example):
+    names = example("hidden_word.py")
+    assert names["found"]
+    assert names["result"].score > -4  # guessing at random it is -20
+    tags = (names["result"].run_dir / "metrics.csv").read_text()
+    assert all(f"test/return/{word}," in tags for word in names["WORDS"])
+
+
 def test_knapsack_keeps_the_capacity_stops_early_and_is_near_the_optimum(example, capsys):
     names = example("knapsack.py")
     assert "phase.output.kernel" in capsys.readouterr().out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +31,8 @@ EQUIVARIANT_NETWORKS = (
 _method = partial(setting, group="Method")
 _network = partial(setting, group="Network")
 _learner = partial(setting, group="Learner")
+_switch = partial(setting, group="Switches", switch=True)
+_detail = partial(setting, group="Switches")
 _length = partial(setting, int, group="Run", low=1)
 _upkeep = partial(setting, group="Evaluation and checkpoints", fixed=False)
 
@@ -39,7 +42,10 @@ class Config(Settings):
     """How to learn. What is left out comes from the preset and the task."""
 
     preset: str = _method(
-        str, "The recipe that sets every default.", choices=("fast", "paper"), default="fast"
+        str,
+        "The recipe that sets every default.",
+        choices=("fast", "paper", "rainbow"),
+        default="fast",
     )
     agent: str = _method(
         str,
@@ -113,6 +119,41 @@ class Config(Settings):
     average_rate: float = _learner(
         float, "Rate of the weight average that is tested; 1 for none.", positive=True, high=1
     )
+
+    double_q: bool = _switch(
+        bool, "Let the online network choose what a target network values.", default=False
+    )
+    target_rate: float = _switch(
+        float, "Move a target network this share of the way each iteration.", high=1, default=0
+    )
+    dueling: bool = _switch(bool, "Split Q into a value and advantages.", default=False)
+    n_step: int = _switch(int, "Steps of a return, in place of LAMBDA_STEP.", default=0)
+    num_atoms: int = _switch(int, "Learn distributions on so many atoms.", high=1001, default=0)
+    v_min: float = _detail(float, "NUM_ATOMS: the lowest return.", low=-math.inf)
+    v_max: float = _detail(float, "NUM_ATOMS: the highest return.", low=-math.inf)
+    huber: float = _switch(float, "The error beyond which the loss is linear.", default=0)
+    prioritized: bool = _switch(bool, "Replay large errors more often.", default=False)
+    priority_alpha: float = _detail(float, "PRIORITIZED: the exponent of errors.", high=1)
+    priority_beta: float = _detail(
+        float, "PRIORITIZED: the first exponent of importance weights; the last is 1.", high=1
+    )
+    noisy: bool = _switch(bool, "Explore by learnt noise on the weights.", default=False)
+    exploration: str = _switch(
+        str,
+        "How to explore.",
+        choices=("epsilon_greedy", "softq", "random", "parameter_noise"),
+        default="epsilon_greedy",
+    )
+    temperature: float = _detail(float, "softq: what Q is divided by.", positive=True)
+    history_len: int = _switch(
+        int, "Show the network so many earlier observations and actions.", high=64, default=0
+    )
+    memory: str = _switch(
+        str, "A learnt summary of the episode.", choices=("none", "lstm"), default="none"
+    )
+    memory_width: int = _detail(int, "lstm: width of the summary.", low=1, high=4096)
+    burn_in: int = _detail(int, "lstm: steps replayed only to refresh the summary.", high=1000)
+    token_width: int = _detail(int, "Tasks with tokens: width of an embedding.", low=1, high=4096)
 
     train_step: int = _length("Steps an episode.")
     train_episode: int = _length("Episodes a reload epoch, over all environments together.")

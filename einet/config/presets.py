@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from einet.config import switches
 from einet.config.config import (
     EQUIVARIANT_NETWORKS,
     LEARNING_AGENTS,
@@ -12,7 +13,7 @@ from einet.config.config import (
     RULE_AGENTS,
     Config,
 )
-from einet.config.settings import flag
+from einet.config.settings import require
 from einet.errors import InputError
 from einet.problem.spec import Spec
 
@@ -66,6 +67,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "average_rate": 1.0,
     },
 }
+_PRESETS["rainbow"] = _PRESETS["fast"] | switches.RAINBOW
 
 # The networks that each agent can use; the first is its default.
 _NETWORKS_OF = {
@@ -92,7 +94,7 @@ def resolve(given: Config, spec: Spec) -> Config:
     base = given.with_defaults()
     defaults = {
         **_PRESETS[base.preset],
-        **(spec.defaults if base.preset == "fast" else {}),
+        **(spec.defaults if base.preset != "paper" else {}),
         "network": _NETWORKS_OF[base.agent][0],
         "train_step": spec.episode_steps,
     }
@@ -105,12 +107,15 @@ def resolve(given: Config, spec: Spec) -> Config:
         defaults["gamma"] = 0.0
     if spec.can_terminate:
         defaults["center_rate"] = 0.0
+    defaults |= switches.consequences(given.over(defaults).with_defaults(), given)
     config = given.over(defaults).with_defaults()
+    config = config.over(switches.details(config, spec))
     config = config.over(_network_defaults(config, spec)).over(_replay_defaults(config))
     config = config.over({"train_episode": max(1, _DEFAULT_EPOCH_STEPS // config.train_step)})
     config = config.over(_report_defaults(config))
     _check_method(config, spec)
     _check_learner(config, spec)
+    switches.check(config, spec, own_layer=architecture(config) == "custom")
     unused = set().union(*_SIZES_OF.values()) - set(network_settings(config))
     return dataclasses.replace(config, **dict.fromkeys(unused))  # type: ignore[arg-type]
 
@@ -162,42 +167,37 @@ def _report_defaults(config: Config) -> dict[str, Any]:
 def _check_method(config: Config, spec: Spec) -> None:
     agent = f"--AGENT={config.agent}"
     networks = _NETWORKS_OF[config.agent]
-    _require(config.network in networks, config, "network", f"{' or '.join(networks)} for {agent}")
+    require(config.network in networks, config, "network", f"{' or '.join(networks)} for {agent}")
     if config.agent != "slateq":
-        _require(not config.slateq_strategy, config, "slateq_strategy", f"left out for {agent}")
+        require(not config.slateq_strategy, config, "slateq_strategy", f"left out for {agent}")
     elif spec.click_feature is None or spec.n_commands > 1 or spec.can_stop:
         raise InputError(
             f"{agent} needs a task with clicks, one command and no stop, such as "
             "slate_recommendation."
         )
     if _is_myopic(config):
-        _require(config.gamma == 0, config, "gamma", "0 for a myopic agent")
+        require(config.gamma == 0, config, "gamma", "0 for a myopic agent")
     if config.agent == "dqn_individual":
-        _require(not config.item_pairs, config, "item_pairs", f"false for {agent}")
-        _require(architecture(config) != "custom", config, "layer", f"built in for {agent}")
+        require(not config.item_pairs, config, "item_pairs", f"false for {agent}")
+        require(architecture(config) != "custom", config, "layer", f"built in for {agent}")
     if config.agent == "dqn_ind" and not spec.stable_order:
         raise InputError(
             f"{agent} follows items from step to step, so they must keep their order (--SORTED=0)."
         )
     if not config.learns:
-        _require(not config.warm_start, config, "warm_start", f"left out for {agent}")
+        require(not config.warm_start, config, "warm_start", f"left out for {agent}")
 
 
 def _check_learner(config: Config, spec: Spec) -> None:
     if spec.can_terminate:
-        _require(config.center_rate == 0, config, "center_rate", "0 where episodes can terminate")
+        require(config.center_rate == 0, config, "center_rate", "0 where episodes can terminate")
     else:
-        _require(config.gamma < 1, config, "gamma", "below 1 where episodes never terminate")
+        require(config.gamma < 1, config, "gamma", "below 1 where episodes never terminate")
     at_most_first = f"at most --INIT_EPS={config.init_eps}"
-    _require(config.final_eps <= config.init_eps, config, "final_eps", at_most_first)
+    require(config.final_eps <= config.init_eps, config, "final_eps", at_most_first)
     if not config.learn_from_fresh:
         some = "at least 1 unless --LEARN_FROM_FRESH is on"
-        _require(config.replay_sequences > 0, config, "replay_sequences", some)
+        require(config.replay_sequences > 0, config, "replay_sequences", some)
     iteration = config.num_envs * config.rollout_steps
     one_iteration = f"at least --NUM_ENVS times --ROLLOUT_STEPS, which is {iteration}"
-    _require(config.buffer_size >= iteration, config, "buffer_size", one_iteration)
-
-
-def _require(holds: bool, config: Config, name: str, valid: str) -> None:
-    if not holds:
-        raise InputError(f"{flag(name)} must be {valid}, not {getattr(config, name)}.")
+    require(config.buffer_size >= iteration, config, "buffer_size", one_iteration)

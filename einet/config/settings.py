@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from einet.errors import InputError
 
+PLUGIN_FORMS = ("module:factory", "file.py:factory")
 _LARGEST_INT = 2**31 - 1
-_OR_PLUGIN = ", module:factory or file.py:factory"
 _IN_WORDS = {bool: "true or false", str: "text", dict: 'a JSON object, as in {"size": 5}'}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -36,6 +36,8 @@ class Setting:
         default: The value when none is given; None leaves that to the preset or the task.
         fixed: Whether it changes what a run learns, and so cannot differ on resume.
         many: Whether it may be given several times, which makes its value a tuple.
+        switch: Whether it turns on a part that `default` leaves off. A stored run that does not
+            mention it has it off, and while it is off it is no part of a run's name.
     """
 
     kind: type
@@ -50,15 +52,18 @@ class Setting:
     default: Any = None
     fixed: bool = True
     many: bool = False
+    switch: bool = False
 
     @property
     def valid(self) -> str:
         """The valid values, in words."""
         if self.choices:
-            return "one of " + ", ".join(self.choices) + self.plugins * _OR_PLUGIN
+            return "one of " + ", ".join([*self.choices, *self.plugins * PLUGIN_FORMS])
         if self.kind in _IN_WORDS:
             return _IN_WORDS[self.kind]
         noun = "a whole number" if self.kind is int else "a finite number"
+        if self.low == -math.inf:
+            return noun
         if self.high == math.inf:
             return f"{noun} above 0" if self.positive else f"{noun} of at least {self.low}"
         start = "above 0, up" if self.positive else f"from {self.low}"
@@ -110,6 +115,12 @@ def flag(name: str) -> str:
     return f"--{name.upper()}"
 
 
+def require(holds: object, settings: Settings, name: str, valid: str) -> None:
+    """Unless something `holds`, says what the setting `name` must be."""
+    if not holds:
+        raise InputError(f"{flag(name)} must be {valid}, not {getattr(settings, name)}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """A frozen group of settings, checked when made. None means "not given"."""
@@ -122,6 +133,11 @@ class Settings:
     @classmethod
     def declared(cls) -> dict[str, Setting]:
         return {field.name: field.metadata["setting"] for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def switched_off(cls) -> dict[str, Any]:
+        """Each switch with the value that leaves it off."""
+        return {name: item.default for name, item in cls.declared().items() if item.switch}
 
     def given(self) -> dict[str, Any]:
         """The settings that have a value."""

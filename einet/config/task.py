@@ -39,6 +39,9 @@ class TaskConfig(Settings):
     test_env_kwargs: str = _task(
         dict, 'What differs in evaluations: such arguments, or task flags, as in {"sorted": 2}.'
     )
+    embed_tokens: bool = _task(
+        bool, "Your own task: embed Discrete and MultiDiscrete observations, not one-hot them."
+    )
     n_equivariant: int = _task(int, "N, the items to pick from.", low=1)
     n_invariant: int = _task(int, "U, the context elements: prey, or unselectable circles.")
     n_choose: int = _task(int, "K, the picks a step.", low=1)

@@ -36,7 +36,7 @@ class Simulator:
         fixed_size: The number of environments, if `make` gives a vector.
     """
 
-    def __init__(self, make: Callable[[], Any], sample: Any) -> None:
+    def __init__(self, make: Callable[[], Any], sample: Any, embed_tokens: bool = False) -> None:
         self.make = make
         sample = as_single(sample)
         if isinstance(sample, VectorEnv):
@@ -44,12 +44,13 @@ class Simulator:
             spaces = sample.single_observation_space, sample.single_action_space
         else:
             self.fixed_size, spaces = None, (sample.observation_space, sample.action_space)
-        self.codec = codec_for(*spaces)
+        self.codec = codec_for(*spaces, embed_tokens or bool(_attribute(sample, "embed_tokens")))
         self.allowed_after = _attribute(sample, "allowed_after")
         traits = {name: _attribute(sample, name) for name in TRAITS}
         limit = getattr(sample.spec or _attribute(sample, "spec"), "max_episode_steps", None)
         traits["episode_steps"] = traits["episode_steps"] or limit or _EPISODE_STEPS
         defaults = {**_DEFAULTS, "train_episode": max(1, _EPOCH_STEPS // traits["episode_steps"])}
+        defaults |= self.codec.defaults
         defaults["num_envs"] = self.fixed_size or defaults["num_envs"]
         given = {name: value for name, value in traits.items() if value is not None}
         self.spec = Spec(**self.codec.sizes, **given, defaults=defaults)
@@ -66,7 +67,7 @@ class Simulator:
         return Batch(SyncVectorEnv(members, copy=False), self.codec)
 
 
-def adopt(source: Any) -> Any:
+def adopt(source: Any, embed_tokens: bool = False) -> Any:
     """An `Environment` or a `Simulator`, from an environment or a function that makes one."""
     is_factory = isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
     sample = source() if is_factory else source
@@ -78,7 +79,7 @@ def adopt(source: Any) -> Any:
             f"whose spec is an einet.Spec, not {type(sample).__name__}."
         )
     try:
-        return Simulator(source if is_factory else Copies(source), sample)
+        return Simulator(source if is_factory else Copies(source), sample, embed_tokens)
     except AttributeError as error:
         raise InputError(f"The environment must declare its spaces: {error}.") from None
     finally:

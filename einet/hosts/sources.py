@@ -13,7 +13,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv
 
 from einet import plugins
-from einet.errors import InputError
+from einet.errors import PAUSE_SIGNALS, InputError
 
 _GYM = "gym:"
 
@@ -71,7 +71,7 @@ class Limited:
     def __call__(self) -> gymnasium.Env[Any, Any]:
         if multiprocessing.current_process().name.startswith("Worker<AsyncVectorEnv>"):
             # Ctrl-C and Slurm signal the workers too, which must last until the run is saved.
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+            for number in PAUSE_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
         return _OnlyLabels(gymnasium.wrappers.TimeLimit(as_single(self.make()), self.max_steps))
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import ArrayLike
 
 from einet.errors import InputError
+from einet.hosts.features import Vector, bounds_of_rows
 from einet.problem.spec import Bounds
 from einet.problem.types import NO_PICK, Action, Observation
 
-_UNBOUNDED = 1e30  # some tasks write the largest float for infinity
 _SET_ACTION = "Dict(items=MultiDiscrete([N] * K), commands=MultiDiscrete([C] * K))"
 
 
@@ -24,9 +24,11 @@ class Codec(ABC):
 
     Attributes:
         sizes: The fields of `Spec` that follow from the spaces.
+        defaults: Settings that suit this kind of task.
     """
 
     sizes: dict[str, Any]
+    defaults: Mapping[str, Any] = {}
 
     @abstractmethod
     def observation(self, batch: Any) -> Observation:
@@ -36,40 +38,73 @@ class Codec(ABC):
     def action(self, action: Action) -> Any: ...
 
 
-def codec_for(observation_space: Space[Any], action_space: Space[Any]) -> Codec:
+def codec_for(
+    observation_space: Space[Any], action_space: Space[Any], embed: bool = False
+) -> Codec:
+    """With `embed`, the observation of a task with Discrete actions is tokens, not one-hot."""
     if isinstance(observation_space, spaces.Dict) and "items" in observation_space.spaces:
         return _Sets(observation_space, action_space)
     if isinstance(action_space, spaces.Discrete):
-        return _Plain(observation_space, action_space)
+        return _Plain(Vector(observation_space, embed), action_space)
+    if isinstance(action_space, spaces.MultiDiscrete):
+        return _Slots(Vector(observation_space, embed=True), action_space)
     raise InputError(
-        f"The action space must be Discrete, or {_SET_ACTION} with an observation "
+        f"The action space must be Discrete, MultiDiscrete, or {_SET_ACTION} with an observation "
         f"Dict(items=Box[N, F], ...), not {action_space}."
     )
 
 
 class _Plain(Codec):
-    """N = K = 1: the whole observation is the one item, with Discrete parts one-hot."""
+    """N = K = 1: the whole observation is the one item."""
 
-    def __init__(self, observation_space: Space[Any], action_space: spaces.Discrete[Any]) -> None:
-        self._space = observation_space
-        self._batched = batch_space(observation_space) if _is_flat(observation_space) else None
+    def __init__(self, vector: Vector, action_space: spaces.Discrete[Any]) -> None:
+        self._vector = vector
         self._first_command, self._n_commands = int(action_space.start), int(action_space.n)
-        flat = flat_box(observation_space)
         self.sizes = {
             "n_items": 1,
             "n_picks": 1,
             "n_commands": self._n_commands,
-            "item_bounds": _bounds(flat.low[None], flat.high[None]),
+            "item_bounds": vector.bounds,
         }
 
     def observation(self, batch: Any) -> Observation:
-        if not isinstance(self._space, spaces.Box):
-            assert self._batched
-            batch = [spaces.flatten(self._space, each) for each in iterate(self._batched, batch)]
-        return _complete({"items": np.reshape(batch, (len(batch), 1, -1))}, self._n_commands)
+        return _complete({"items": self._vector.of(batch)[:, None]}, self._n_commands)
 
     def action(self, action: Action) -> np.ndarray:
         return action.commands[:, 0].astype(np.int64) + self._first_command
+
+
+class _Slots(Codec):
+    """N = K: each slot of the action is an item, known by its one-hot number, and each word is a
+    command. The observation is the one context element."""
+
+    def __init__(self, vector: Vector, action_space: spaces.MultiDiscrete) -> None:
+        self._vector = vector
+        self._space = action_space
+        n_words = action_space.nvec.ravel()
+        self._allowed = np.arange(n_words.max()) < n_words[:, None]
+        self.sizes = {
+            "n_items": len(n_words),
+            "n_picks": len(n_words),
+            "n_commands": int(n_words.max()),
+            "n_context": 1,
+            "item_bounds": Bounds((0,) * len(n_words), (1,) * len(n_words)),
+            "context_bounds": vector.bounds,
+        }
+        self.defaults = {"pair_width": 64, "hidden_width": 64, "item_pairs": False}
+
+    def observation(self, batch: Any) -> Observation:
+        context = self._vector.of(batch)[:, None]
+        shared = {"items": np.eye(len(self._allowed)), "allowed": self._allowed}
+        parts = {name: np.broadcast_to(x, (len(context), *x.shape)) for name, x in shared.items()}
+        return _complete({**parts, "context": context}, self._allowed.shape[1])
+
+    def action(self, action: Action) -> np.ndarray:
+        words = np.zeros_like(action.commands, np.int64)
+        np.put_along_axis(words, action.picks, action.commands, 1)
+        # An action that a reset ignores has any picks, and must still lie in the space.
+        words = np.minimum(words.reshape(-1, *self._space.shape), self._space.nvec - 1)
+        return words + self._space.start
 
 
 class _Sets(Codec):
@@ -143,41 +178,15 @@ def stacked(space: Space[Any], values: Sequence[Any]) -> Any:
     return concatenate(space, values, empty)
 
 
-def flat_box(space: Space[Any]) -> spaces.Box:
-    """The space of an observation as one vector of features."""
-    if not _is_flat(space):
-        raise InputError(
-            "The observation space must be made of Box, Discrete, MultiDiscrete, MultiBinary, "
-            f"Tuple and Dict, not {space}."
-        )
-    empty = isinstance(space, spaces.Dict | spaces.Tuple) and len(space) == 0
-    if empty or spaces.flatdim(space) == 0:
-        raise InputError(f"The observation is empty: {space} has no features.")
-    flat = spaces.flatten_space(space)
-    assert isinstance(flat, spaces.Box)
-    return flat
-
-
-def _is_flat(space: Space[Any]) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return all(map(_is_flat, space.values() if isinstance(space, spaces.Dict) else space))
-    plain = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    return isinstance(space, plain)
-
-
 def _rows(space: Space[Any], name: str, letters: str) -> tuple[int, Bounds]:
-    if not isinstance(space, spaces.Box) or len(space.shape) != 2:
-        raise InputError(f"The observation's {name} must be a Box [{letters}], not {space}.")
+    if not isinstance(space, spaces.Box | spaces.MultiDiscrete) or len(space.shape) != 2:
+        raise InputError(
+            f"The observation's {name} must be a Box [{letters}], or a MultiDiscrete of tokens "
+            f"of that shape, not {space}."
+        )
     if name == "items" and 0 in space.shape:
         raise InputError(f"The observation is empty: its items are {list(space.shape)}.")
-    return space.shape[0], _bounds(space.low, space.high) if space.shape[0] else Bounds()
-
-
-def _bounds(low: np.ndarray, high: np.ndarray) -> Bounds:
-    """Of each feature, over the rows of [rows, F]."""
-    low, high = low.min(0).astype(float), high.max(0).astype(float)
-    low, high = np.where(low < -_UNBOUNDED, -np.inf, low), np.where(high > _UNBOUNDED, np.inf, high)
-    return Bounds(tuple(low), tuple(high))
+    return space.shape[0], bounds_of_rows(space) if space.shape[0] else Bounds()
 
 
 def _slots(space: Space[Any]) -> tuple[int, int, int] | None:

@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from einet.errors import InputError
-from einet.hosts.spaces import box_of_rows, flat_box
+from einet.hosts.features import Vector
+from einet.hosts.spaces import box_of_rows
 from einet.problem.spec import TRAITS
 from einet.problem.types import NO_PICK
 
@@ -31,9 +32,9 @@ class Team(gymnasium.Env[Any, Any]):
                 raise InputError(f"All agents must have the same spaces, but {agent!r} differs.")
         if not isinstance(moves, spaces.Discrete):
             raise InputError(f"The agents' action space must be Discrete, not {moves}.")
-        n, flat = len(self._agents), flat_box(self._own)
+        n, flat = len(self._agents), Vector(self._own).bounds
         self._first_command, self._shape = int(moves.start), (n, int(moves.n))
-        self._n_features = flat.shape[0]
+        self._n_features = flat.size
         # Padding is zeros, so the bounds must hold 0.
         low, high = np.minimum(flat.low, 0), np.maximum(flat.high, 0)
         self.observation_space = spaces.Dict(

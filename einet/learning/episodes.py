@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from einet.networks.layers import spread_over
 from einet.problem.seeds import Seed
 from einet.problem.spec import Spec
-from einet.problem.types import Action, Environment, Observation, complete
+from einet.problem.types import NO_MEMORY, Action, Environment, Memory, Observation, complete
 
 
 class Row(NamedTuple):
@@ -24,6 +25,7 @@ class Row(NamedTuple):
     terminated: tf.Tensor
     acted: tf.Tensor
     click: Any = ()  # only for tasks that have clicks
+    memory: Memory = Memory()  # what the player knew of the earlier steps
 
 
 class Episodes(NamedTuple):
@@ -34,6 +36,7 @@ class Episodes(NamedTuple):
     age: tf.Tensor  # [B]; steps into the episode
     ended: tf.Tensor  # [B]; the observation is the episode's last
     score: tf.Tensor  # [B]; summed over the episode so far
+    memory: Memory = Memory()  # the player's
 
 
 def start(env: Environment, seed: Seed) -> Episodes:
@@ -65,7 +68,7 @@ def play(
     )
 
     def pick(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-        return tf.where(tf.reshape(acted, [-1] + [1] * (old.shape.rank - 1)), old, new)
+        return tf.where(spread_over(acted, old), old, new)
 
     following = tf.cond(
         tf.reduce_all(acted),
@@ -78,9 +81,20 @@ def play(
     return following, row
 
 
-def blank_row(observation: Observation, spec: Spec) -> Row:
-    """A row that holds only an observation."""
+def blank_row(observation: Observation, spec: Spec, memory: Memory = NO_MEMORY) -> Row:
+    """A row in which nothing is played."""
     zeros = tf.zeros(observation.items.shape[:1])
     no_action = tf.zeros([zeros.shape[0], spec.n_picks], tf.int32)
     click = () if spec.click_feature is None else no_action[:, 0]
-    return Row(observation, Action(no_action, no_action), zeros, zeros > 0, zeros > 0, click)
+    action = Action(no_action, no_action)
+    return Row(observation, action, zeros, zeros > 0, zeros > 0, click, memory)
+
+
+def merge_time(x: tf.Tensor) -> tf.Tensor:
+    """[T, B, ...] as [T * B, ...]."""
+    return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])
+
+
+def played_steps(rows: Row) -> Row:
+    """The first T of [T + 1, B] rows, as [T * B]."""
+    return tf.nest.map_structure(lambda x: merge_time(x[:-1]), rows)

@@ -74,6 +74,7 @@ class Evaluator:
 
     def _begin(self, seed: Seed) -> Evaluation:
         first = self._start(seed.batch(self._n_episodes).fold(0))
+        first = first._replace(memory=self._player.blank_memory(first.observation))
         return Evaluation(first, Ends.blank(self._n_episodes), Tally.empty(self._env.spec.n_picks))
 
     def _trace(self, snapshot: Snapshot, first: Evaluation) -> tuple[Program[Any], ...]:

@@ -21,13 +21,13 @@ from einet.learning.rollout import Ends, Rollout
 from einet.learning.snapshots import Snapshot
 from einet.loops import Program
 from einet.problem.seeds import Seed
-from einet.problem.types import Action, Observation
+from einet.problem.types import Action, Memory, Observation
 
 _MOST_TEST_ENVS = 64
 _FOREVER = 2**31 - 1
 
-# Takes the observation and the row's number within the rollout.
-_Act = Callable[[Observation, int], Decision]
+# Takes the row's number within the rollout, the observation and the memory.
+_Act = Callable[[int, Observation, Memory], Decision]
 
 
 class HostedLoop(Loop):
@@ -59,10 +59,15 @@ class HostedLoop(Loop):
         config, first = self._config, self.first
 
         def act(
-            online: Snapshot, step: tf.Tensor, seed: tf.Tensor, tick: tf.Tensor, seen: Observation
+            online: Snapshot,
+            step: tf.Tensor,
+            seed: tf.Tensor,
+            tick: tf.Tensor,
+            seen: Observation,
+            memory: Memory,
         ) -> Decision:
             actor = self._player.actor(online, schedules.epsilon(config, step))
-            return actor(seen, Seed(seed, tick, config.num_envs).fold(Stream.PLAY))
+            return actor(seen, Seed(seed, tick, config.num_envs).fold(Stream.PLAY), memory)
 
         def absorb(
             state: LoopState, following: Episodes, rollout: Rollout, really: tf.Tensor
@@ -73,7 +78,7 @@ class HostedLoop(Loop):
             return tf.cond(really, digested, lambda: state)  # compiling must not write to replay
 
         example = first.knowledge.online, first.step, first.seed, first.tick
-        self._act = Program(act, *example, first.episodes.observation)
+        self._act = Program(act, *example, first.episodes.observation, first.episodes.memory)
         blank = _blank_rollout(first.episodes, self._act, config.rollout_steps)
         self._absorb = Program(absorb, first, first.episodes, blank, tf.constant(False))
         return self._act, self._absorb
@@ -85,8 +90,8 @@ class HostedLoop(Loop):
         self._tick = tick + n_steps
         decide = self._act.given(state.knowledge.online, state.step, state.seed)
 
-        def act(observation: Observation, row: int) -> Decision:
-            return decide(np.int32(tick + row), observation)
+        def act(row: int, observation: Observation, memory: Memory) -> Decision:
+            return decide(np.int32(tick + row), observation, memory)
 
         following, rollout = _roll_out(
             self._batch, act, state.episodes, n_steps, _FOREVER, restored
@@ -127,12 +132,16 @@ class HostedEvaluator(Evaluator):
 
     def _trace(self, snapshot: Snapshot, first: Evaluation) -> tuple[Program[Any], ...]:
         def act(
-            snapshot: Snapshot, stream: tf.Tensor, tick: tf.Tensor, seen: Observation
+            snapshot: Snapshot,
+            stream: tf.Tensor,
+            tick: tf.Tensor,
+            seen: Observation,
+            memory: Memory,
         ) -> Decision:
-            return self._player.actor(snapshot)(seen, Seed(stream, tick, self._batch.size))
+            return self._player.actor(snapshot)(seen, Seed(stream, tick, self._batch.size), memory)
 
         seed = Seed(0).fold(0).stream, tf.constant(0)
-        self._act = Program(act, snapshot, *seed, first.episodes.observation)
+        self._act = Program(act, snapshot, *seed, first.episodes.observation, first.episodes.memory)
         blank = _blank_rollout(first.episodes, self._act, self._stretch)
         self._counted = Program(self._count, snapshot, first, first.episodes, blank)
         return self._act, self._counted
@@ -140,8 +149,8 @@ class HostedEvaluator(Evaluator):
     def _play(self, snapshot: Snapshot, so_far: Evaluation, seed: Seed) -> Evaluation:
         decide = self._act.given(snapshot, seed.stream)
 
-        def act(observation: Observation, row: int) -> Decision:
-            return decide(np.int32(seed.tick + row), observation)
+        def act(row: int, observation: Observation, memory: Memory) -> Decision:
+            return decide(np.int32(seed.tick + row), observation, memory)
 
         limit = self._config.train_step
         played = _roll_out(self._batch, act, so_far.episodes, self._stretch, limit)
@@ -156,10 +165,10 @@ def _roll_out(
     If `restored`, the first row closes the episodes that the checkpoint was playing: replay's
     last steps must still bootstrap on the observations that really followed them.
     """
-    _, observation, age, ended, score = tf.nest.map_structure(np.asarray, episodes)
+    _, observation, age, ended, score, memory = tf.nest.map_structure(np.asarray, episodes)
     steps = []
     for row in range(n_steps):
-        action, q, value = act(observation, row)
+        action, q, value, longer = act(row, observation, memory)
         if restored and row == 0:
             played, ended = Played(*_nothing(batch.size)), np.ones_like(ended)
         else:
@@ -167,13 +176,23 @@ def _roll_out(
         age = np.where(ended, 0, age + played.acted).astype(np.int32)
         score = np.where(ended, 0, score + played.reward).astype(np.float32)
         ends = Ends(batch.ended | (played.acted & (age >= limit)), age, score, batch.label.copy())
-        steps.append(Rollout(Row(observation, action, *played), q, value, ends))
+        steps.append(Rollout(Row(observation, action, *played, memory=memory), q, value, ends))
         observation = batch.observation
-    last = Row(observation, Action(*map(np.zeros_like, action)), *_nothing(batch.size))
+        memory = Memory(
+            *(_carried(*both, played.acted, ended) for both in zip(memory, longer, strict=True))
+        )
+    last = Row(observation, Action(*map(np.zeros_like, action)), *_nothing(batch.size), (), memory)
     rows = _stack([*(step.rows for step in steps), last])
     rollout = Rollout(rows, *_stack([step[1:] for step in steps]))
-    following = Episodes((), observation, age, batch.ended, score)
+    following = Episodes((), observation, age, batch.ended, score, memory)
     return tf.nest.map_structure(tf.constant, (following, rollout))
+
+
+def _carried(before: Any, after: Any, acted: np.ndarray, ended: np.ndarray) -> Any:
+    """A part of the memory for the next row. It stands still while an environment sits one out."""
+    if isinstance(before, tuple):
+        return before
+    return np.where(ended, 0, np.where(acted, after.T, before.T)).T
 
 
 def _begin(batch: Batch, seed: Seed) -> Episodes:
@@ -186,8 +205,8 @@ def _blank_rollout(episodes: Episodes, act: Program[Decision], n_steps: int) -> 
     def zeros(like: Any, length: int) -> Any:
         return tf.nest.map_structure(lambda x: tf.zeros([length, *x.shape], x.dtype), like)
 
-    action, q, value = act.traced.structured_outputs
-    rows = Row(episodes.observation, action, *_nothing(len(episodes.age)))
+    action, q, value, _ = act.traced.structured_outputs
+    rows = Row(episodes.observation, action, *_nothing(len(episodes.age)), (), episodes.memory)
     ends = Ends.blank(n_steps, len(episodes.age))
     return Rollout(zeros(rows, n_steps + 1), zeros(q, n_steps), zeros(value, n_steps), ends)
 

@@ -1,4 +1,4 @@
-"""One iteration of learning: collect, store, targets, gradients, apply."""
+"""One iteration of learning: sequences, targets, gradients, apply."""
 
 from __future__ import annotations
 
@@ -10,49 +10,29 @@ from einet.config.config import Config
 from einet.learning import acting, schedules
 from einet.learning.adam import Adam
 from einet.learning.agents import IterativeSelect
-from einet.learning.episodes import Row
-from einet.learning.replay import Replay
+from einet.learning.episodes import Row, merge_time, played_steps
+from einet.learning.exploration import exploration_of
+from einet.learning.knowledge import Knowledge, follow_data, follow_weights
+from einet.learning.objective import Examples, Objective
+from einet.learning.priorities import PrioritizedReplay
+from einet.learning.replay import Draw, Replay
 from einet.learning.returns import Returns
 from einet.learning.rollout import Rollout
-from einet.learning.snapshots import Snapshot
 from einet.loops import repeat
-from einet.networks.scales import Scales
-from einet.networks.weights import Weights, tie
+from einet.networks.weights import Parameters, Weights, tie
 from einet.problem.seeds import Seed
-from einet.problem.types import Action, Observation
 
 
-class Knowledge(NamedTuple):
-    """What the learner has learnt, apart from replay."""
+class Lesson(NamedTuple):
+    """What an iteration learns from."""
 
-    adam: Adam
-    mean_reward: tf.Tensor
-    target: Weights
-    target_step: tf.Tensor  # when the target was copied
-    average: Snapshot  # what is tested and deployed
-    iterations: tf.Tensor
-    leaders: tf.Tensor  # [K]; the first phase of each phase's parameter set
-    scales: Any
+    examples: Examples  # [T * B], time first
+    batches: tf.Tensor  # [updates, size]; indices into the examples
+    draw: Draw  # [B]; where replay holds them
 
-    @classmethod
-    def initial(cls, start: Snapshot) -> Knowledge:
-        """Begins with one parameter set."""
-        weights, mean_reward, scales = start
-        zero = tf.constant(0, tf.int64)
-        leaders = tf.zeros(weights.phase.shape[:1], tf.int32)
-        return cls(Adam.initial(weights), mean_reward, weights, zero, start, zero, leaders, scales)
-
-    @property
-    def online(self) -> Snapshot:
-        return Snapshot(self.adam.weights, self.mean_reward, self.scales)
-
-
-class Examples(NamedTuple):
-    """Steps with their regression targets, in no order."""
-
-    observation: Observation
-    action: Action
-    target: Returns  # [B, K]
+    def batch(self, i: tf.Tensor) -> Examples:
+        index = tf.gather(self.batches, i)
+        return tf.nest.map_structure(lambda x: tf.gather(x, index), self.examples)
 
 
 class Learner:
@@ -61,67 +41,76 @@ class Learner:
     def __init__(self, agent: IterativeSelect, config: Config, example: Row) -> None:
         self._agent = agent
         self._config = config
+        self._objective = Objective(agent, config.rollout_steps)
         self.layout = agent.network.layout
-        self.replay = Replay(example, config.buffer_size)
+        exponents = config.priority_alpha, config.priority_beta
+        self.replay = (
+            PrioritizedReplay(example, config.buffer_size, *exponents)
+            if config.prioritized
+            else Replay(example, config.buffer_size)
+        )
 
     def learn(
         self, knowledge: Knowledge, fresh: Rollout, step: tf.Tensor, seed: Seed
     ) -> tuple[Knowledge, tf.Tensor]:
         """Learns from a rollout that is already stored, up to `seed.tick`. Returns the loss."""
-        knowledge = self._track_reward(knowledge, fresh.rows)
-        if self._config.normalize:
-            knowledge = knowledge._replace(scales=self._track_scales(knowledge.scales, fresh.rows))
-        examples = self.targets(knowledge, fresh, seed.fold(0))
-        rate = schedules.learning_rate(self._config, step)
-        batches = self._minibatches(examples.action.picks.shape[0], seed.fold(1))
+        knowledge = self.observe(knowledge, fresh.rows, step)
+        lesson = self.prepare(knowledge, fresh, step, seed)
+        rate, n_updates = schedules.learning_rate(self._config, step), lesson.batches.shape[0]
 
         def update(carry: tuple[Adam, tf.Tensor], i: tf.Tensor) -> tuple[Adam, tf.Tensor]:
             adam, total = carry
-            index = tf.gather(batches, i)
-            batch = tf.nest.map_structure(lambda x: tf.gather(x, index), examples)
-            loss, gradient = self.gradient(adam.weights, batch, knowledge.scales)
+            noise = seed.fold(2 + i)
+            loss, gradient = self.gradient(adam.weights, lesson.batch(i), knowledge.scales, noise)
             return self.apply(adam, gradient, knowledge.leaders, rate), total + loss
 
-        adam, total = repeat(update, (knowledge.adam, tf.constant(0.0)), batches.shape[0])
-        return self._follow(knowledge._replace(adam=adam), step), total / batches.shape[0]
+        adam, total = repeat(update, (knowledge.adam, tf.constant(0.0)), n_updates)
+        return self.conclude(knowledge._replace(adam=adam), lesson, step), total / n_updates
 
-    def targets(self, knowledge: Knowledge, fresh: Rollout, seed: Seed) -> Examples:
-        """Joins fresh and replayed sequences and computes their returns."""
-        config = self._config
-        weights = knowledge.target if config.update_target else knowledge.adam.weights
-        parameters = self.layout.unpack(weights, knowledge.scales)
+    def observe(self, knowledge: Knowledge, rows: Row, step: tf.Tensor) -> Knowledge:
+        """Updates what depends on new sequences alone."""
+        epsilon = schedules.epsilon(self._config, step)
+        scale = exploration_of(self._agent).adapted_scale(knowledge.online, rows, epsilon)
+        knowledge = follow_data(knowledge, rows, self._agent.network, self._config)
+        return knowledge._replace(noise_scale=scale)
 
-        def appraised(rows: Row) -> tuple[Row, tf.Tensor]:
-            observation, action = _flatten_steps(rows)
-            value = self._agent.decide(parameters, observation, acting.forced(action)).value
-            return rows, tf.reshape(value, [config.rollout_steps, -1, *value.shape[1:]])
-
+    def prepare(self, knowledge: Knowledge, fresh: Rollout, step: tf.Tensor, seed: Seed) -> Lesson:
+        """Joins fresh and replayed sequences, computes their returns, and deals them out."""
+        config, head, n_steps = self._config, seed.tick, self._config.rollout_steps
+        parameters = self._bootstrapping(knowledge)
         parts = []
         if config.learn_from_fresh:
-            # Acting has already appraised every phase with the online weights.
-            parts.append(
-                appraised(fresh.rows) if config.update_target else (fresh.rows, fresh.value)
+            # Acting has appraised every phase already, but with the online weights.
+            as_played = not (config.update_target or config.target_rate or config.noisy)
+            appraised = (
+                (fresh.rows, fresh.value) if as_played else self._appraise(parameters, fresh.rows)
             )
+            parts.append((self.replay.newest(head, n_steps), *appraised))
         if config.replay_sequences:
-            draw = seed.batch(config.replay_sequences)
-            parts.append(appraised(self.replay.sample(seed.tick, config.rollout_steps, draw)))
-        rows, values = tf.nest.map_structure(lambda *part: tf.concat(part, 1), *parts)
+            draws, lead = seed.fold(0).batch(config.replay_sequences), config.burn_in or 0
+            draw = self.replay.draw(head, n_steps, draws, schedules.progress(config, step))
+            parts.append(
+                (draw, *self._appraise(parameters, self.replay.read(head, draw, n_steps, lead)))
+            )
+        draw = tf.nest.map_structure(lambda *each: tf.concat(each, 0), *(part[0] for part in parts))
+        rows, values = tf.nest.map_structure(
+            lambda *each: tf.concat(each, 1), *(part[1:] for part in parts)
+        )
         returns = self._agent.targets(parameters, rows, values, knowledge.mean_reward)
-        rows = rows._replace(action=self._agent.learnt_action(rows))
-        return Examples(*_flatten_steps(rows), Returns(*map(_merge_time, returns)))
+        importance = tf.nest.map_structure(lambda x: tf.tile(x, [n_steps]), draw.importance)
+        examples = Examples(played_steps(rows), Returns(*map(merge_time, returns)), importance)
+        return Lesson(examples, self._minibatches(draw.env.shape[0], seed.fold(1)), draw)
 
     def gradient(
-        self, weights: Weights, batch: Examples, scales: Any = ()
+        self, weights: Weights, batch: Examples, scales: Any, seed: Seed
     ) -> tuple[tf.Tensor, Weights]:
-        """The mean squared error of the chosen Q-values, and its gradient for each phase."""
+        """The mean loss of the picks, and its gradient for each phase."""
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            q = self._agent.network.chosen_q(
-                self.layout.unpack(weights, scales), batch.observation, batch.action
-            )
-            total, count = squared_error(q, batch.target)
+            parameters = self._agent.network.with_noise(self.layout.unpack(weights, scales), seed)
+            total, count = self._objective.loss(parameters, batch)
             loss = total / tf.maximum(count, 1.0)
-            in_units = loss / scales.unit**2 if scales else loss
+            in_units = loss / self._objective.unit(scales) ** 2
         return loss, tape.gradient(in_units, weights, unconnected_gradients="zero")
 
     def apply(self, adam: Adam, gradient: Weights, leaders: tf.Tensor, rate: tf.Tensor) -> Adam:
@@ -131,70 +120,50 @@ class Learner:
             gradient = Weights(*(part * (limit / tf.maximum(norm, limit)) for part in gradient))
         return adam.step(gradient, rate, self._config.adam_ep)
 
-    def _minibatches(self, n_examples: int, seed: Seed) -> tf.Tensor:
-        """[updates, batch] indices; a pass that does not come out even wraps around."""
-        size = min(self._config.batch_size, n_examples)
-        passes = self._config.update_passes
-        if size == n_examples:
-            return tf.tile(tf.range(size)[None], [passes, 1])
-        order = tf.argsort(seed.batch(passes).uniform(n_examples))
-        return tf.reshape(tf.concat([order, order[:, : -n_examples % size]], 1), [-1, size])
+    def conclude(self, knowledge: Knowledge, lesson: Lesson, step: tf.Tensor) -> Knowledge:
+        """Lets priorities, the average and the target network follow the new weights."""
 
-    def _track_reward(self, knowledge: Knowledge, rows: Row) -> Knowledge:
-        steps = tf.reduce_sum(tf.cast(rows.acted, tf.float32))
-        surprise = tf.reduce_sum(rows.reward) - steps * knowledge.mean_reward
-        rate = self._config.center_rate
-        if rate and self._config.normalize:  # rewards may lie far from 0, so start at their mean
-            rate = tf.where(knowledge.scales.reward.count > 0, rate, 1.0)
-        change = rate * surprise / tf.maximum(steps, 1.0)
-        return knowledge._replace(mean_reward=knowledge.mean_reward + change)
+        def errors() -> tf.Tensor:
+            each = self._objective.errors(knowledge.online.parameters(self.layout), lesson.examples)
+            return tf.reshape(each, [self._config.rollout_steps, -1])
 
-    def _track_scales(self, scales: Scales, rows: Row) -> Scales:
-        """The unit of Q is the spread that a return would have if rewards were independent."""
-        config, seen = self._config, tf.nest.map_structure(lambda x: x[:-1], rows.observation)
-        reward = scales.reward.add(rows.reward[..., None], rows.acted)
-        typical = reward.spread[0]
-        if not config.center_rate:
-            size = tf.sqrt(reward.variance + reward.mean**2)[0]
-            typical = tf.where(size > 0, size, 1.0)
-        horizon = 1 / max(1 - config.gamma**2, 1 / config.train_step)
-        return Scales(
-            items=scales.items.add(seen.items, seen.mask),
-            context=scales.context.add(seen.context, seen.context_mask),
-            reward=reward,
-            unit=typical * horizon**0.5,
+        self.replay.revise(lesson.draw, errors)
+        return follow_weights(knowledge, step, self._config)
+
+    def _bootstrapping(self, knowledge: Knowledge) -> Parameters:
+        config, online = self._config, knowledge.online.parameters(self.layout)
+        if not (config.update_target or config.target_rate):
+            return online
+        target = self.layout.unpack(knowledge.target, knowledge.scales)
+        return online._replace(judge=target) if config.double_q else target
+
+    def _appraise(self, parameters: Parameters, rows: Row) -> tuple[Row, tf.Tensor]:
+        """The last T + 1 rows, with the memory that these weights give them, and their values."""
+        n_steps, flat = self._config.rollout_steps, tf.nest.map_structure(merge_time, rows)
+        valuing = (parameters.judge or parameters).given(flat.memory)
+        memory = self._agent.network.unroll(valuing, flat.observation, flat.action, rows.acted)
+        memory = tf.nest.map_structure(
+            lambda x, like: tf.reshape(x, like.shape), memory, rows.memory
         )
+        rows = tf.nest.map_structure(lambda x: x[-n_steps - 1 :], rows._replace(memory=memory))
+        steps = played_steps(rows)
+        replay = acting.forced(steps.action)
+        value = self._agent.decide(parameters.given(steps.memory), steps.observation, replay).value
+        return rows, tf.reshape(value, [n_steps, -1, *value.shape[1:]])
 
-    def _follow(self, knowledge: Knowledge, step: tf.Tensor) -> Knowledge:
-        """Moves the average and the target network after the online weights."""
-        iterations = knowledge.iterations + 1
-        # Early on the average spans only the last quarter or so of the iterations.
-        rate = tf.maximum(self._config.average_rate, 4 / tf.cast(iterations + 3, tf.float32))
-        average = tf.nest.map_structure(
-            lambda old, new: new + (1 - rate) * (old - new), knowledge.average, knowledge.online
-        )
-        knowledge = knowledge._replace(iterations=iterations, average=average)
-        if not (period := self._config.update_target):
-            return knowledge
-        due = step // period > knowledge.target_step // period
-        target, target_step = tf.nest.map_structure(
-            lambda new, old: tf.where(due, new, old),
-            (knowledge.adam.weights, step),
-            (knowledge.target, knowledge.target_step),
-        )
-        return knowledge._replace(target=target, target_step=target_step)
+    def _minibatches(self, n_sequences: int, seed: Seed) -> tf.Tensor:
+        """[updates, size] indices. An LSTM learns from whole sequences, and others from steps."""
+        config, n_steps = self._config, self._config.rollout_steps
+        if config.memory != "lstm":
+            return _dealt(n_sequences * n_steps, config.batch_size, config.update_passes, seed)
+        chosen = _dealt(n_sequences, -(-config.batch_size // n_steps), config.update_passes, seed)
+        steps = chosen[:, None] + n_sequences * tf.range(n_steps)[:, None]
+        return tf.reshape(steps, [chosen.shape[0], -1])
 
 
-def squared_error(q: tf.Tensor, target: Returns) -> tuple[tf.Tensor, tf.Tensor]:
-    """The sum of the squared errors of the picks that have a target, and their number."""
-    error = tf.where(target.known, q - target.value, 0.0)
-    return tf.reduce_sum(error**2), tf.reduce_sum(tf.cast(target.known, tf.float32))
-
-
-def _flatten_steps(rows: Row) -> tuple[Observation, Action]:
-    """The first T of [T + 1, B] rows, as [T * B]."""
-    return tf.nest.map_structure(lambda x: _merge_time(x[:-1]), (rows.observation, rows.action))
-
-
-def _merge_time(x: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])
+def _dealt(count: int, size: int, passes: int, seed: Seed) -> tf.Tensor:
+    """Passes over range(count) in random order; one that does not come out even wraps around."""
+    if size >= count:
+        return tf.tile(tf.range(count)[None], [passes, 1])
+    order = tf.argsort(seed.batch(passes).uniform(count))
+    return tf.reshape(tf.concat([order, order[:, : -count % size]], 1), [-1, size])

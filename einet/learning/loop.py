@@ -11,7 +11,8 @@ import tensorflow as tf
 from einet.config.config import Config
 from einet.learning import episodes, schedules
 from einet.learning.episodes import Episodes, blank_row
-from einet.learning.learner import Knowledge, Learner
+from einet.learning.knowledge import Knowledge
+from einet.learning.learner import Learner
 from einet.learning.players import AgentPlayer, Player
 from einet.learning.rollout import Ends, Rollout, roll_out
 from einet.learning.tally import Tally
@@ -48,18 +49,19 @@ class Loop:
         self._env = env
         self._player = player
         self._config = config
+        start = self._start()
         self.first = LoopState(
             seed=tf.constant(config.seed),
             tick=tf.constant(0),
             step=tf.constant(0, tf.int64),
-            episodes=self._start(),
+            episodes=start._replace(memory=player.blank_memory(start.observation)),
             knowledge=Knowledge.initial(player.initial(config.seed)),
             tally=Tally.empty(env.spec.n_picks),
             ends=Ends.blank(config.rollout_steps, config.num_envs),
         )
         self.learner: Learner | None = None
         if isinstance(player, AgentPlayer):
-            example = blank_row(self.first.episodes.observation, env.spec)
+            example = blank_row(start.observation, env.spec, self.first.episodes.memory)
             self.learner = Learner(player.agent, config, example)
         self.programs = self._trace()
 

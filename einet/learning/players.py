@@ -11,20 +11,23 @@ from einet.errors import InputError
 from einet.learning import acting
 from einet.learning.acting import Decision, Options
 from einet.learning.agents import Independent, IterativeSelect, RandomSelect
-from einet.learning.learner import squared_error
+from einet.learning.exploration import exploration_of
+from einet.learning.objective import total_of
 from einet.learning.rollout import Actor, Rollout
 from einet.learning.slateq import SlateQ
 from einet.learning.snapshots import Snapshot
-from einet.networks.weights import Weights
+from einet.networks.weights import Parameters, Weights
 from einet.problem.seeds import Seed
 from einet.problem.spec import Spec
-from einet.problem.types import AllowedAfter, Observation
+from einet.problem.types import NO_MEMORY, Action, AllowedAfter, Memory, Observation
 
 
 class Player(Protocol):
     value_shape: tuple[int, ...]  # of the value of one phase
 
     def initial(self, seed: int) -> Snapshot: ...
+
+    def blank_memory(self, observation: Observation) -> Memory: ...
 
     def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
         """Explores at the rate `epsilon`; without it, plays as well as it can."""
@@ -39,17 +42,43 @@ class AgentPlayer:
     def __init__(self, agent: IterativeSelect, spec: Spec) -> None:
         """`spec` is the task to play, which may be larger or smaller than the agent's own."""
         self.agent = agent
-        q = tf.zeros([1, spec.n_items + spec.can_stop, spec.n_commands])
-        self.value_shape = tuple(agent.appraise(Options(q, q[..., 0])).shape[1:])
+        self.exploration = exploration_of(agent)
+        blank = Options.blank(tf.zeros([1, spec.n_items + spec.can_stop]), agent.network.head)
+        no_choice = Action(*tf.zeros([2, 1], tf.int32))
+        self.value_shape = tuple(agent.appraise(blank, no_choice).shape[1:])
 
     def initial(self, seed: int) -> Snapshot:
         network = self.agent.network
-        return Snapshot(network.initial_weights(seed), tf.constant(0.0), network.initial_scales())
+        scales = network.initial_scales(), self.exploration.initial_scale()
+        return Snapshot(network.initial_weights(seed), tf.constant(0.0), *scales)
+
+    def blank_memory(self, observation: Observation) -> Memory:
+        return self.exploration.blank_memory(observation)
 
     def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
         parameters = snapshot.parameters(self.agent.network.layout)
-        return lambda observation, seed: self.agent.decide(
-            parameters, observation, self.agent.chooser(observation, seed, epsilon)
+        return lambda observation, seed, memory: self.act(
+            parameters.given(memory), observation, seed, epsilon, snapshot.noise_scale
+        )
+
+    def act(
+        self,
+        parameters: Parameters,
+        observation: Observation,
+        seed: Seed,
+        epsilon: tf.Tensor | None = None,
+        noise_scale: Any = (),
+        with_chances: bool = False,
+    ) -> Decision:
+        """One step from `parameters.memory`. The last arguments are those of `explore`."""
+        agent, explore = self.agent, self.exploration.explore
+        if epsilon is None:
+            decision = agent.decide(parameters, observation, agent.chooser(observation, seed))
+        else:
+            decision = explore(parameters, observation, seed, epsilon, noise_scale, with_chances)
+            parameters = parameters.given(decision.memory)
+        return decision._replace(
+            memory=agent.network.remember(parameters, observation, decision.action)
         )
 
     def loss(
@@ -57,7 +86,8 @@ class AgentPlayer:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         parameters = snapshot.parameters(self.agent.network.layout)
         target = self.agent.targets(parameters, rollout.rows, rollout.value, snapshot.mean_reward)
-        return squared_error(rollout.q, target._replace(known=target.known & counts[..., None]))
+        error = rollout.q - self.agent.network.head.mean(target.value)
+        return total_of(error**2, target.known & counts[..., None])
 
 
 class RulePlayer:
@@ -75,8 +105,11 @@ class RulePlayer:
     def initial(self, seed: int) -> Snapshot:
         return Snapshot(Weights(tf.zeros([0]), tf.zeros([1, 0])), tf.constant(0.0))
 
+    def blank_memory(self, observation: Observation) -> Memory:
+        return NO_MEMORY
+
     def actor(self, snapshot: Snapshot, epsilon: tf.Tensor | None = None) -> Actor:
-        def act(observation: Observation, seed: Seed) -> Decision:
+        def act(observation: Observation, seed: Seed, memory: Memory) -> Decision:
             if self._rule is None:
                 action = acting.uniform_action(self._spec, observation, seed, self._hook)
             else:

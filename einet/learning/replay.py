@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,14 @@ import tensorflow as tf
 from einet.learning.episodes import Row
 from einet.nests import named_leaves
 from einet.problem.seeds import Seed, below
+
+
+class Draw(NamedTuple):
+    """Where B sequences lie."""
+
+    first: tf.Tensor  # [B]; the tick
+    env: tf.Tensor  # [B]
+    importance: Any = ()  # [B]; what makes up for an uneven draw
 
 
 class Replay:
@@ -37,25 +46,43 @@ class Replay:
             if new.shape.num_elements():
                 variable.scatter_nd_update(index, new)
 
-    def sample(self, head: tf.Tensor, n_steps: int, seed: Seed) -> Row:
-        """Draws [n_steps + 1, B] rows; `head` is the last tick written, which none crosses."""
-        oldest = tf.maximum(head + 1 - self._capacity, 0)
-        draws = seed.uniform(2)
+    def newest(self, head: tf.Tensor, n_steps: int) -> Draw:
+        """Each environment's last sequence; `head` is the last tick written."""
+        return Draw(tf.fill([self._n_envs], head - n_steps), tf.range(self._n_envs))
+
+    def draw(self, head: tf.Tensor, n_steps: int, seed: Seed, progress: tf.Tensor) -> Draw:
+        """B sequences, none of which crosses the head. `progress` is the run's, from 0 to 1."""
+        oldest, draws = self._oldest(head), seed.uniform(2)
         first = oldest + below(draws[:, 0], head - n_steps - oldest + 1)
-        ticks = first + tf.range(n_steps + 1)[:, None]
-        index = self._index(ticks, below(draws[:, 1], self._n_envs))
-        return tf.nest.map_structure(lambda variable: tf.gather(variable, index), self._rows)
+        return Draw(first, below(draws[:, 1], self._n_envs))
+
+    def read(self, head: tf.Tensor, draw: Draw, n_steps: int, lead: int = 0) -> Row:
+        """[lead + n_steps + 1, B] rows. Those of the lead that are not kept count as not played."""
+        ticks = draw.first + tf.range(-lead, n_steps + 1)[:, None]
+        kept = tf.maximum(ticks, self._oldest(head)) if lead else ticks
+        index = self._index(kept, draw.env)
+        rows = tf.nest.map_structure(lambda variable: tf.gather(variable, index), self._rows)
+        return rows._replace(acted=rows.acted & (kept == ticks)) if lead else rows
+
+    def revise(self, draw: Draw, errors: Callable[[], tf.Tensor]) -> None:
+        """Takes note of the errors [T, B] of these sequences, if it has a use for them."""
 
     def to_arrays(self, head: int) -> dict[str, np.ndarray]:
         """The rows that have been written."""
         filled = min(head + 1, self._capacity) * self._n_envs if head else 0
-        return {name: rows[:filled].numpy() for name, rows in named_leaves(self._rows).items()}
+        return {name: rows[:filled].numpy() for name, rows in self._variables().items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        for name, variable in named_leaves(self._rows).items():
+        for name, variable in self._variables().items():
             rows = np.zeros(variable.shape, variable.dtype.as_numpy_dtype)
             rows[: len(arrays[name])] = arrays[name]
             variable.assign(rows)
+
+    def _variables(self) -> dict[str, tf.Variable]:
+        return named_leaves(self._rows)
+
+    def _oldest(self, head: tf.Tensor) -> tf.Tensor:
+        return tf.maximum(head + 1 - self._capacity, 0)
 
     def _index(self, tick: tf.Tensor, env: tf.Tensor) -> tf.Tensor:
         return tick % self._capacity * self._n_envs + env

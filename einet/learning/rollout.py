@@ -11,10 +11,11 @@ import tensorflow as tf
 from einet.learning.acting import Decision
 from einet.learning.episodes import Episodes, Row, blank_row, play
 from einet.loops import scan
+from einet.networks.layers import spread_over
 from einet.problem.seeds import Seed
-from einet.problem.types import Environment, Observation
+from einet.problem.types import Environment, Memory, Observation
 
-Actor = Callable[[Observation, Seed], Decision]
+Actor = Callable[[Observation, Seed, Memory], Decision]
 
 
 class Ends(NamedTuple):
@@ -55,16 +56,17 @@ def roll_out(
     """
 
     def one_row(episodes: Episodes, t: tf.Tensor) -> tuple[Episodes, Rollout]:
-        now = replace(seed, tick=seed.tick + t)
-        action, q, value = actor(episodes.observation, now.fold(0))
+        now, knew = replace(seed, tick=seed.tick + t), episodes.memory
+        action, q, value, knows = actor(episodes.observation, now.fold(0), knew)
         episodes, row = play(env, episodes, action, now.fold(1), max_steps)
+        knows = tf.nest.map_structure(lambda x: tf.where(spread_over(row.acted, x), x, 0), knows)
         label = label_of(episodes.state) if label_of else tf.zeros_like(episodes.age)
         ends = Ends(episodes.ended, episodes.age, episodes.score, tf.cast(label, tf.int32))
-        return episodes, Rollout(row, q, value, ends)
+        return episodes._replace(memory=knows), Rollout(row._replace(memory=knew), q, value, ends)
 
     n_picks, label_of = env.spec.n_picks, getattr(env, "label", None)
     like = Rollout(
-        rows=blank_row(episodes.observation, env.spec),
+        rows=blank_row(episodes.observation, env.spec, episodes.memory),
         q=tf.zeros([seed.batch_size, n_picks]),
         value=tf.zeros([seed.batch_size, n_picks, *value_shape]),
         ends=Ends.blank(seed.batch_size),
@@ -73,6 +75,6 @@ def roll_out(
     rows = tf.nest.map_structure(
         lambda played, last: tf.concat([played, last[None]], 0),
         rollout.rows,
-        blank_row(episodes.observation, env.spec),
+        blank_row(episodes.observation, env.spec, episodes.memory),
     )
     return episodes, rollout._replace(rows=rows)

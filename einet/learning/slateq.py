@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from einet.learning import acting
-from einet.learning.acting import Chooser, Decision, Options
+from einet.learning.acting import Appraiser, Chooser, Decision, Options
 from einet.learning.agents import IterativeSelect
 from einet.learning.episodes import Row
-from einet.learning.returns import Returns
+from einet.learning.returns import Returns, Steps
 from einet.networks.base import Table
 from einet.networks.layers import at_picks
 from einet.networks.weights import Parameters
@@ -27,24 +27,32 @@ _ROUNDS = 6  # Dinkelbach's method converges superlinearly
 class SlateQ(IterativeSelect):
     """QL bootstraps on the best slate and SARSA on the one shown. MYOP is QL with gamma 0."""
 
-    def decide(self, parameters: Parameters, observation: Observation, choose: Chooser) -> Decision:
+    def decide(
+        self,
+        parameters: Parameters,
+        observation: Observation,
+        choose: Chooser,
+        appraise: Appraiser | None = None,
+    ) -> Decision:
         q, weights = self._values_and_weights(parameters, observation)
         best, merit = best_slate(q, weights, observation.allowed[..., 0], self.network.spec.n_picks)
         table = Table(self.network.spec, merit[..., None])
-        action = acting.decide(table, parameters, observation, choose, self.appraise).action
-        shown = slate_value(q, weights, action.picks)
+        made = acting.decide(table, parameters, observation, choose, appraise or self.appraise)
+        shown = slate_value(q, weights, made.action.picks)
         value = shown if self.config.slateq_strategy == "SARSA" else best
-        per_phase = tf.zeros_like(action.picks, tf.float32)
-        return Decision(action, per_phase + shown[:, None], per_phase + value[:, None])
+        per_phase = tf.zeros_like(made.q)
+        values = made.value if appraise else per_phase + value[:, None]
+        return Decision(made.action, per_phase + shown[:, None], values)
 
     def options_after(
         self, parameters: Parameters, observation: Observation, earlier: Action | None = None
     ) -> Options:
         """What a click on each item is worth."""
-        table = Table(self.network.spec, self.network.begin_values(parameters, observation)[:, :-1])
-        return acting.options_after(table, parameters, observation, earlier)
+        clicks = self.network.first_outputs(parameters, observation)[:, :-1]
+        return acting.options_after(Table(self.network.spec, clicks), (), observation, earlier)
 
-    def first_value(self, parameters: Parameters, observation: Observation) -> tf.Tensor:
+    def first_value(self, parameters: Parameters, row: Row) -> tf.Tensor:
+        observation = row.observation
         q, weights = self._values_and_weights(parameters, observation)
         return best_slate(q, weights, observation.allowed[..., 0], self.network.spec.n_picks)[0]
 
@@ -54,18 +62,16 @@ class SlateQ(IterativeSelect):
         first = np.arange(self.network.spec.n_picks) == 0
         return rows.action._replace(picks=tf.where(first, click[..., None], NO_PICK))
 
-    def _returns(
-        self, steps: Row, reward: tf.Tensor, discount: tf.Tensor, values: tf.Tensor
-    ) -> Returns:
-        one_phase = super()._returns(steps, reward, discount, values[..., :1])
-        return Returns(*(tf.broadcast_to(part, steps.action.picks.shape) for part in one_phase))
+    def _returns(self, steps: Steps, picks: tf.Tensor) -> Returns:
+        steps = steps._replace(value=steps.value[..., :1], has_value=steps.has_value[..., :1])
+        return Returns(*(tf.broadcast_to(x, picks.shape) for x in super()._returns(steps, picks)))
 
     def _values_and_weights(
         self, parameters: Parameters, observation: Observation
     ) -> tuple[tf.Tensor, tf.Tensor]:
         logits = observation.items[..., self.network.spec.click_feature]
         weights = tf.where(observation.mask, tf.exp(logits), 0.0)
-        return self.network.begin_values(parameters, observation)[..., 0], weights
+        return self.network.first_outputs(parameters, observation)[..., 0], weights
 
 
 def slate_value(q: tf.Tensor, weights: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:

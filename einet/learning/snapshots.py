@@ -19,6 +19,7 @@ class Snapshot(NamedTuple):
     weights: Weights
     mean_reward: tf.Tensor
     scales: Any = ()
+    noise_scale: Any = ()  # of parameter noise
 
     def parameters(self, layout: Layout) -> Parameters:
         return layout.unpack(self.weights, self.scales)
@@ -28,10 +29,11 @@ class Snapshot(NamedTuple):
         return self.mean_reward / (1 - gamma if gamma < 1 else 1)
 
     def to_arrays(self, layout: Layout) -> dict[str, np.ndarray]:
-        rest = nests.to_arrays({"mean_reward": self.mean_reward, "scales": self.scales})
+        rest = nests.to_arrays({name: getattr(self, name) for name in self._fields[1:]})
         return {**layout.to_arrays(self.weights), **rest}
 
     @classmethod
     def from_arrays(cls, network: Network, arrays: Mapping[str, np.ndarray]) -> Snapshot:
-        rest = nests.from_arrays({"mean_reward": 0, "scales": network.initial_scales()}, arrays)
+        like = {name: 0 for name in ("mean_reward", "noise_scale") if name in arrays}
+        rest = nests.from_arrays({**like, "scales": network.initial_scales()}, arrays)
         return cls(network.layout.from_arrays(arrays), **rest)

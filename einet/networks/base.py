@@ -9,21 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from einet.networks.head import Head, Values
 from einet.networks.layers import to_unit_range
 from einet.networks.weights import Layout, Parameters, Weights
+from einet.problem.seeds import Seed
 from einet.problem.spec import Spec
-from einet.problem.types import NO_PICK, Action, Observation
+from einet.problem.types import NO_PICK, Action, Memory, Observation
 
 
 class Network(ABC):
     """Q-values for the phases of a step.
 
-    Acting goes phase by phase: `begin`, then `q_values` and `add_pick` in turn, passing along a
-    *memo* of the step so far. Learning knows all picks and asks `chosen_q` for just their values.
+    Acting goes phase by phase: `begin`, then `values` and `add_pick` in turn, passing along a
+    *memo* of the step so far. Learning knows all picks, and asks for all phases at once.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, head: Head) -> None:
         self.spec = spec
+        self.head = head
+        self.n_sets = spec.n_picks  # of parameters, once no phases share
 
     @abstractmethod
     def initial(self, rng: np.random.Generator) -> Parameters:
@@ -34,8 +38,8 @@ class Network(ABC):
         """The memo of a step in which nothing is picked yet."""
 
     @abstractmethod
-    def q_values(self, parameters: Parameters, memo: Any, phase: tf.Tensor) -> tf.Tensor:
-        """[B, N, C]. Entries that cannot be chosen are finite but mean nothing."""
+    def outputs(self, parameters: Parameters, memo: Any, phase: tf.Tensor) -> tf.Tensor:
+        """[B, N, .], for the head. Entries that cannot be chosen are finite but mean nothing."""
 
     @abstractmethod
     def add_pick(
@@ -49,14 +53,33 @@ class Network(ABC):
         """The memo after this phase's pick [B] and command [B]."""
 
     @abstractmethod
-    def chosen_q(
+    def all_outputs(
         self, parameters: Parameters, observation: Observation, action: Action
     ) -> tf.Tensor:
-        """[B, K]: what `q_values` gave for each pick and command when it was made."""
+        """[K, B, N, .]: the `outputs` of each phase of the action."""
+
+    def picked_outputs(
+        self, parameters: Parameters, observation: Observation, action: Action
+    ) -> tf.Tensor:
+        """[K, B, .]: those of the picked items alone, which some networks find more cheaply."""
+        outputs = self.all_outputs(parameters, observation, action)
+        picks = tf.one_hot(tf.transpose(action.picks), tf.shape(outputs)[2])
+        return tf.reduce_sum(outputs * picks[..., None], 2)
+
+    def weighted_outputs(
+        self, parameters: Parameters, observation: Observation, action: Action, shares: tf.Tensor
+    ) -> tf.Tensor:
+        """[K, B, A]: the head's `weigh` of them all, which likewise may have a shortcut."""
+        return self.head.weigh(self.all_outputs(parameters, observation, action), shares)
+
+    def values(
+        self, parameters: Parameters, memo: Any, phase: tf.Tensor, allowed: tf.Tensor
+    ) -> Values:
+        return self.head.read(self.outputs(parameters, memo, phase), allowed)
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.initial(np.random.default_rng(0)), self.spec.n_picks)
+        return Layout(self.initial(np.random.default_rng(0)), self.n_sets)
 
     def initial_weights(self, seed: int) -> Weights:
         return self.layout.pack(self.initial(np.random.default_rng(seed)))
@@ -64,9 +87,33 @@ class Network(ABC):
     def initial_scales(self) -> Any:
         return ()
 
-    def begin_values(self, parameters: Parameters, observation: Observation) -> tf.Tensor:
-        """`q_values` of the first phase."""
-        return self.q_values(parameters, self.begin(parameters, observation), tf.constant(0))
+    def measured(self, parameters: Parameters, observation: Observation) -> Observation:
+        """The features that the scales describe. Of `parameters` it reads only the memory."""
+        return observation
+
+    def with_noise(self, parameters: Parameters, seed: Seed) -> Parameters:
+        """One draw of the weights, if they are noisy."""
+        return parameters
+
+    def blank_memory(self, observation: Observation) -> Memory:
+        """With which episodes begin."""
+        return Memory()
+
+    def remember(self, parameters: Parameters, observation: Observation, action: Action) -> Memory:
+        """`parameters.memory` after one more step."""
+        return parameters.memory
+
+    def unroll(
+        self, parameters: Parameters, observation: Observation, action: Action, acted: tf.Tensor
+    ) -> Memory:
+        """`parameters.memory` as these weights would have made it along sequences.
+
+        `acted` is [T, B]; the others have these axes merged.
+        """
+        return parameters.memory
+
+    def first_outputs(self, parameters: Parameters, observation: Observation) -> tf.Tensor:
+        return self.outputs(parameters, self.begin(parameters, observation), tf.constant(0))
 
     def scaled(self, observation: Observation) -> Observation:
         items, context, mask, context_mask, _ = observation
@@ -88,13 +135,13 @@ class WholeStateNetwork(Network):
     def forward(
         self, sets: Any, observation: Observation, action: Action, made: tf.Tensor
     ) -> tf.Tensor:
-        """[P, B, N, C] for P phases; `made` [P, B, K] marks the picks that precede each."""
+        """[P, B, N, .] for P phases; `made` [P, B, K] marks the picks that precede each."""
 
     def begin(self, parameters: Parameters, observation: Observation) -> _StepSoFar:
         zeros = tf.zeros([tf.shape(observation.items)[0], self.spec.n_picks], tf.int32)
         return _StepSoFar(self.scaled(observation), Action(zeros + NO_PICK, zeros))
 
-    def q_values(self, parameters: Parameters, memo: _StepSoFar, phase: tf.Tensor) -> tf.Tensor:
+    def outputs(self, parameters: Parameters, memo: _StepSoFar, phase: tf.Tensor) -> tf.Tensor:
         made = (memo.action.picks != NO_PICK)[None]
         return self.forward(parameters.of_phase(phase[None]), *memo, made)[0]
 
@@ -111,15 +158,12 @@ class WholeStateNetwork(Network):
         commands = tf.where(now, command[:, None], memo.action.commands)
         return memo._replace(action=Action(picks, commands))
 
-    def chosen_q(
+    def all_outputs(
         self, parameters: Parameters, observation: Observation, action: Action
     ) -> tf.Tensor:
         earlier = np.tri(self.spec.n_picks, k=-1, dtype=bool)  # [phase, pick]
         made = (action.picks != NO_PICK)[None] & earlier[:, None]
-        q = self.forward(parameters.phase, self.scaled(observation), action, made)  # [K, B, N, C]
-        picks = tf.one_hot(tf.transpose(action.picks), tf.shape(q)[2])
-        commands = tf.one_hot(tf.transpose(action.commands), self.spec.n_commands)
-        return tf.transpose(tf.reduce_sum(q * picks[..., None] * commands[:, :, None], [2, 3]))
+        return self.forward(parameters.phase, self.scaled(observation), action, made)
 
 
 class Table:
@@ -127,6 +171,7 @@ class Table:
 
     def __init__(self, spec: Spec, values: tf.Tensor) -> None:
         self.spec = spec
+        self.head = Head(spec.n_commands)
         self._values = values
 
     def begin(self, *_: Any) -> tuple[()]:
@@ -134,5 +179,5 @@ class Table:
 
     add_pick = begin
 
-    def q_values(self, *_: Any) -> tf.Tensor:
-        return self._values
+    def values(self, *_: Any) -> Values:
+        return Values(self._values)

@@ -10,9 +10,11 @@ import tensorflow as tf
 from einet import plugins
 from einet.errors import InputError
 from einet.networks.base import WholeStateNetwork
+from einet.networks.head import Head
+from einet.networks.layers import picked_commands
 from einet.networks.weights import Parameters
 from einet.problem.spec import Spec
-from einet.problem.types import Action, Observation
+from einet.problem.types import NO_PICK, Action, Observation
 
 
 class CustomNetwork(WholeStateNetwork):
@@ -24,7 +26,7 @@ class CustomNetwork(WholeStateNetwork):
     """
 
     def __init__(self, spec: Spec, name: str) -> None:
-        super().__init__(spec)
+        super().__init__(spec, Head(spec.n_commands))
         self._subject = f"--LAYER={name}"
         self._layer = plugins.load(name, "--LAYER")(spec)
         if not all(hasattr(self._layer, method) for method in ("initial", "q_values")):
@@ -36,14 +38,12 @@ class CustomNetwork(WholeStateNetwork):
     def forward(
         self, sets: Any, observation: Observation, action: Action, made: tf.Tensor
     ) -> tf.Tensor:
-        picks = tf.one_hot(action.picks, tf.shape(observation.items)[1])
-        commands = tf.one_hot(action.commands, self.spec.n_commands)
+        sizes = tf.shape(observation.items)[1], self.spec.n_commands
 
         def one_phase(phase: int) -> tf.Tensor:
             weights = tf.nest.map_structure(lambda array: array[phase], sets)
-            earlier = picks * tf.cast(made[phase], tf.float32)[..., None]
-            picked = tf.matmul(earlier, commands, transpose_a=True)
-            q = self._layer.q_values(weights, observation, picked)
+            earlier = action._replace(picks=tf.where(made[phase], action.picks, NO_PICK))
+            q = self._layer.q_values(weights, observation, picked_commands(earlier, *sizes))
             if not q.shape.is_compatible_with(observation.allowed.shape):
                 raise InputError(
                     f"{self._subject} must give Q-values [B, N, C] = "

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from einet.problem.spec import Bounds
+from einet.problem.types import Action
 
 
 class Dense(NamedTuple):
@@ -27,6 +28,28 @@ class Dense(NamedTuple):
         return project(inputs, self.kernel) + bias
 
 
+class Lstm(NamedTuple):
+    """A cell (Hochreiter and Schmidhuber, 1997). Its state is the output and the cell, joined."""
+
+    gates: Dense  # of the input; the caller applies it, to all steps at once
+    recurrent: tf.Tensor
+
+    @classmethod
+    def initial(cls, rng: np.random.Generator, n_in: int, width: int) -> Lstm:
+        remember = np.repeat([0.0, 1.0, 0.0, 0.0], width)  # the forget gate begins mostly open
+        return cls(Dense(kernel(rng, n_in, 4 * width), remember), kernel(rng, width, 4 * width))
+
+    def step(self, state: tf.Tensor, gates: tf.Tensor) -> tf.Tensor:
+        output, cell = tf.split(state, 2, -1)
+        enter, keep, new, show = tf.split(gates + project(output, self.recurrent), 4, -1)
+        cell = tf.sigmoid(keep) * cell + tf.sigmoid(enter) * tf.tanh(new)
+        return tf.concat([tf.sigmoid(show) * tf.tanh(cell), cell], -1)
+
+    @staticmethod
+    def output(state: tf.Tensor) -> tf.Tensor:
+        return tf.split(state, 2, -1)[0]
+
+
 def kernel(rng: np.random.Generator, n_in: int, n_out: int, gain: float = 1) -> np.ndarray:
     """Random weights that scale a signal by about `gain`."""
     return rng.normal(0, gain / np.sqrt(max(n_in, 1)), (n_in, n_out))
@@ -39,6 +62,11 @@ def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     rows = "abcd"[: inputs.shape.rank - 1]
     phases = "a" if matrix.shape.rank == 3 else ""
     return tf.einsum(f"{rows}i,{phases}io->{rows}o", inputs, matrix)
+
+
+def spread_over(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Appends axes of size 1 until `x` has the rank of `like`."""
+    return x[(..., *[None] * (like.shape.rank - x.shape.rank))]
 
 
 def masked_sum(elements: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
@@ -55,6 +83,12 @@ def masked_mean(elements: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
 def at_picks(per_item: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
     """The rows of [B, N, ...] at picks [B] or [B, K]. A spare pick reads item 0."""
     return tf.gather(per_item, tf.maximum(picks, 0), batch_dims=1)
+
+
+def picked_commands(action: Action, n_items: tf.Tensor | int, n_commands: int) -> tf.Tensor:
+    """[B, N, C]: 1 at each pick and its command."""
+    picks, commands = tf.one_hot(action.picks, n_items), tf.one_hot(action.commands, n_commands)
+    return tf.matmul(picks, commands, transpose_a=True)
 
 
 def to_unit_range(features: tf.Tensor, mask: tf.Tensor, bounds: Bounds) -> tf.Tensor:

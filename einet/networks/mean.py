@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from einet.networks.base import WholeStateNetwork
+from einet.networks.head import Head
 from einet.networks.layers import Dense, at_picks, kernel, masked_mean, project
 from einet.networks.weights import Parameters
 from einet.problem.spec import Spec
@@ -39,8 +40,10 @@ class _PhaseWeights(NamedTuple):
 class MeanNetwork(WholeStateNetwork):
     """With `sees_free_items` off, the free items' mean is left out of every layer."""
 
-    def __init__(self, spec: Spec, layers: int, expand: int, sees_free_items: bool) -> None:
-        super().__init__(spec)
+    def __init__(
+        self, spec: Spec, head: Head, layers: int, expand: int, sees_free_items: bool
+    ) -> None:
+        super().__init__(spec, head)
         self._n_hidden = layers - 2
         self._expand = expand
         self._n_pooled = 3 if sees_free_items else 2
@@ -57,7 +60,7 @@ class MeanNetwork(WholeStateNetwork):
         for _ in range(self._n_hidden):
             hidden.append(list(map(set_map, widths, expanded)))
             widths = expanded
-        return Parameters((), _PhaseWeights(hidden, set_map(widths[2], n_commands)))
+        return Parameters((), _PhaseWeights(hidden, set_map(widths[2], self.head.n_outputs)))
 
     def forward(
         self, sets: _PhaseWeights, observation: Observation, action: Action, made: tf.Tensor

@@ -20,6 +20,7 @@ import numpy as np
 import tensorflow as tf
 
 from einet.networks.base import Network
+from einet.networks.head import Head
 from einet.networks.layers import Dense, at_picks, kernel, masked_mean, masked_sum, project
 from einet.networks.weights import Parameters
 from einet.problem.spec import Spec
@@ -90,19 +91,31 @@ class _Memo(NamedTuple):
     gates: tf.Tensor  # [B, K, pair]
 
 
+class _Review(NamedTuple):
+    """All phases of a step at once. Apart from the first phase's memo, all are [K, B, .]."""
+
+    memo: _Memo
+    value: tf.Tensor
+    shift: tf.Tensor  # what the summary adds to each item
+    embedding: tf.Tensor  # of the pick
+    relation: tf.Tensor  # of the pick to the earlier ones
+    right: tf.Tensor  # the pick's side of the pick pair network
+
+
 class RelationalNetwork(Network):
     """With `sees_free_items` off, no item's Q depends on an item that is not picked."""
 
     def __init__(
         self,
         spec: Spec,
+        head: Head,
         pair_width: int,
         hidden_width: int,
         summary_width: int,
         item_pairs: bool,
         sees_free_items: bool,
     ) -> None:
-        super().__init__(spec)
+        super().__init__(spec, head)
         self._widths = pair_width, hidden_width, summary_width
         self._item_pairs = item_pairs
         self._sees_free_items = sees_free_items
@@ -123,11 +136,11 @@ class RelationalNetwork(Network):
         )
         phase = _Phase(
             summary=Dense.initial(rng, 2 * hidden + pair, summary),
-            value=Dense.initial(rng, summary, 1, _OUTPUT_GAIN),
+            value=Dense.initial(rng, summary, self.head.column_width, _OUTPUT_GAIN),
             from_summary=Dense.initial(rng, summary, hidden, 0.5),
             from_relation=kernel(rng, pair, hidden, 0.5),
             hidden=Dense.initial(rng, hidden, hidden),
-            output=Dense.initial(rng, hidden, c, _OUTPUT_GAIN),
+            output=Dense.initial(rng, hidden, self.head.n_outputs, _OUTPUT_GAIN),
         )
         return Parameters(common, phase)
 
@@ -160,7 +173,7 @@ class RelationalNetwork(Network):
             gates=tf.zeros_like(at_picks(left, no_picks)),
         )
 
-    def q_values(self, parameters: Parameters, memo: _Memo, phase: tf.Tensor) -> tf.Tensor:
+    def outputs(self, parameters: Parameters, memo: _Memo, phase: tf.Tensor) -> tf.Tensor:
         weights: _Phase = parameters.of_phase(phase)
         in_company = tf.nn.relu(memo.gates + at_picks(memo.relation, memo.picks))
         picked = tf.concat([memo.alone, masked_sum(in_company, memo.picks != NO_PICK)], -1)
@@ -192,9 +205,41 @@ class RelationalNetwork(Network):
             gates=tf.where(now[:, None], gate[:, None], memo.gates),
         )
 
-    def chosen_q(
+    def picked_outputs(
         self, parameters: Parameters, observation: Observation, action: Action
     ) -> tf.Tensor:
+        step = self._review(parameters, observation, action)
+        return step.value + _advantage(parameters.phase, step.embedding + step.shift, step.relation)
+
+    def all_outputs(
+        self, parameters: Parameters, observation: Observation, action: Action
+    ) -> tf.Tensor:
+        value, hidden = self._all_hidden(parameters, observation, action)
+        return value[:, :, None] + parameters.phase.output(hidden)
+
+    def weighted_outputs(
+        self, parameters: Parameters, observation: Observation, action: Action, shares: tf.Tensor
+    ) -> tf.Tensor:
+        """The last layer is linear, so it can follow the sum over items."""
+        value, hidden = self._all_hidden(parameters, observation, action)
+        kernel, bias = map(self.head.columns, parameters.phase.output)
+        pooled = tf.einsum("kbnc,kbnh->kbhc", shares, hidden)
+        constant = tf.reduce_sum(shares, 2)[..., None] * (self.head.columns(value) + bias[:, None])
+        return tf.einsum("kbhc,khca->kba", pooled, kernel) + tf.reduce_sum(constant, 2)
+
+    def _all_hidden(
+        self, parameters: Parameters, observation: Observation, action: Action
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each phase's value, and what the last layer reads of each item [K, B, N, hidden]."""
+        step = self._review(parameters, observation, action)
+        picks = tf.transpose(action.picks)[..., None]
+        others = (picks != NO_PICK) & (picks != tf.range(tf.shape(observation.items)[1]))
+        pairs = parameters.common.pick_pair.relate(step.memo.left[None], step.right[:, :, None])
+        relation = _sum_of_earlier(tf.where(others[..., None], pairs, 0.0))
+        items = step.memo.embedding[None] + step.shift[:, :, None]
+        return step.value, _hidden(parameters.phase, items, relation)
+
+    def _review(self, parameters: Parameters, observation: Observation, action: Action) -> _Review:
         common: _Common = parameters.common
         memo, k = self.begin(parameters, observation), self.spec.n_picks
         items, embedding = (at_picks(x, action.picks) for x in (memo.items, memo.embedding))
@@ -216,8 +261,7 @@ class RelationalNetwork(Network):
         picked = tf.concat([_sum_of_earlier(tf.where(made, alone, 0.0)), in_company], -1)
         pooled = tf.tile(memo.pooled[None], [k, 1, 1])
         value, shift = self._summarize(parameters.phase, pooled, picked, common.phases[:, None])
-        q = value + _advantage(parameters.phase, embedding + shift, relation)
-        return tf.transpose(tf.reduce_sum(q * commands, -1))
+        return _Review(memo, value, shift, embedding, relation, right)
 
     def _describe(
         self, common: _Common, embedding: tf.Tensor, command: tf.Tensor
@@ -231,10 +275,13 @@ class RelationalNetwork(Network):
     def _summarize(
         self, weights: _Phase, pooled: tf.Tensor, picked: tf.Tensor, timing: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The phase's value [..., 1] and what its summary adds to each item [..., hidden]."""
+        """The phase's value, as a term of the outputs, and what its summary adds to each item."""
         inputs = tf.concat([pooled, picked * (2 / self.spec.n_picks)], -1)
         summary = tf.nn.relu(weights.summary(inputs) + timing)
-        return weights.value(summary), weights.from_summary(summary)
+        value = weights.value(summary)
+        if self.head.atoms or self.head.dueling:
+            value = tf.concat([value] * self.head.n_columns, -1)
+        return value, weights.from_summary(summary)
 
 
 def _sum_of_earlier(terms: tf.Tensor) -> tf.Tensor:
@@ -247,5 +294,8 @@ def _sum_of_earlier(terms: tf.Tensor) -> tf.Tensor:
 
 
 def _advantage(weights: _Phase, item: tf.Tensor, relation: tf.Tensor) -> tf.Tensor:
-    hidden = tf.nn.relu(item + project(relation, weights.from_relation))
-    return weights.output(tf.nn.relu(weights.hidden(hidden)))
+    return weights.output(_hidden(weights, item, relation))
+
+
+def _hidden(weights: _Phase, item: tf.Tensor, relation: tf.Tensor) -> tf.Tensor:
+    return tf.nn.relu(weights.hidden(tf.nn.relu(item + project(relation, weights.from_relation))))

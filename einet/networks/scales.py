@@ -63,6 +63,6 @@ class Scales(NamedTuple):
 
 
 def needs_scaling(bounds: Bounds) -> np.ndarray:
-    """All features but those, such as one-hot ones, whose range is about [0, 1] or [-1, 1]."""
+    """All features but tokens and those, such as one-hot ones, of about [0, 1] or [-1, 1]."""
     low, high = np.array(bounds.low), np.array(bounds.high)
-    return ~((low >= -1) & (high <= 1) & (high - low >= 1))
+    return ~((low >= -1) & (high <= 1) & (high - low >= 1) | np.array(bounds.is_token, bool))

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from einet.networks.base import WholeStateNetwork
+from einet.networks.head import Head
 from einet.networks.layers import Dense
 from einet.networks.weights import Parameters
 from einet.problem.spec import Spec
@@ -17,15 +18,15 @@ from einet.problem.types import Action, Observation
 class VanillaNetwork(WholeStateNetwork):
     """Each item brings its features, whether it is padding, and its command if it is picked."""
 
-    def __init__(self, spec: Spec, layers: int, width: int) -> None:
-        super().__init__(spec)
+    def __init__(self, spec: Spec, head: Head, layers: int, width: int) -> None:
+        super().__init__(spec, head)
         self._n_item_inputs = spec.n_items * (spec.item_bounds.size + 1 + spec.n_commands)
         self._n_context_inputs = spec.n_context * (spec.context_bounds.size + 1)
         self._hidden = [width] * (layers - 2)
 
     def initial(self, rng: np.random.Generator) -> Parameters:
         n_inputs = self._n_item_inputs + self._n_context_inputs
-        widths = [n_inputs, *self._hidden, self.spec.n_items * self.spec.n_commands]
+        widths = [n_inputs, *self._hidden, self.spec.n_items * self.head.n_outputs]
         return Parameters((), [Dense.initial(rng, *pair) for pair in itertools.pairwise(widths)])
 
     def forward(
@@ -47,4 +48,4 @@ class VanillaNetwork(WholeStateNetwork):
         hidden = tf.concat([flat_items, flat_context], -1)
         for layer in sets[:-1]:
             hidden = tf.nn.leaky_relu(layer(hidden), 0.1)
-        return tf.reshape(sets[-1](hidden), [n_phases, batch, n_items, n_commands])
+        return tf.reshape(sets[-1](hidden), [n_phases, batch, n_items, self.head.n_outputs])

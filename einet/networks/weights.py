@@ -7,6 +7,7 @@ split therefore copies nothing and changes no Q-value: the rows just stop being 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,14 +15,20 @@ import numpy as np
 import tensorflow as tf
 
 from einet.nests import named_leaves
+from einet.problem.types import Memory
 
 
 class Parameters(NamedTuple):
-    """Nests of arrays, as a network defines them."""
+    """All that a network reads besides the observation. Weights are nests of its own design."""
 
     common: Any  # used by all phases
     phase: Any  # one parameter set; once unpacked, each array has a leading axis of K phases
     scales: Any = ()  # running statistics, which are not learnt; only `Normalized` has them
+    memory: Memory = Memory()  # of the batch at hand
+    judge: Any = ()  # for `Double`, the `Parameters` that value what these choose
+
+    def given(self, memory: Memory) -> Parameters:
+        return self._replace(memory=memory)
 
     def of_phase(self, phase: tf.Tensor) -> Any:
         """The parameter set of one phase, or of a vector of phases."""
@@ -48,7 +55,7 @@ class Layout:
         return Weights(tf.constant(common), tf.constant(np.tile(phase, (self.n_phases, 1))))
 
     def unpack(self, weights: Weights, scales: Any = ()) -> Parameters:
-        common, phase = map(_cut, weights, self._example)
+        common, phase = map(cut, weights, self._example)
         return Parameters(common, phase, scales)
 
     def to_arrays(self, weights: Weights) -> dict[str, np.ndarray]:
@@ -81,10 +88,11 @@ def _join(arrays: list[np.ndarray], lead: tuple[int, ...]) -> np.ndarray:
     return np.concatenate([np.zeros((*lead, 0)), *flat], axis=-1).astype(np.float32)
 
 
-def _cut(flat: tf.Tensor, example: Any) -> Any:
+def cut(flat: tf.Tensor, example: Any) -> Any:
+    """Cuts the last axis into a nest of arrays with the shapes of those in `example`."""
     leaves = tf.nest.flatten(example)
     if not leaves:
         return example
-    pieces = tf.split(flat, [leaf.size for leaf in leaves], axis=-1)
+    pieces = tf.split(flat, [math.prod(leaf.shape) for leaf in leaves], axis=-1)
     shapes = [(*flat.shape[:-1], *leaf.shape) for leaf in leaves]
     return tf.nest.pack_sequence_as(example, list(map(tf.reshape, pieces, shapes)))

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 _FLOAT_BITS = 24
+_HALF_A_DRAW = 2.0**-25  # keeps draws, which may be 0, away from the ends
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Seed:
 def below(draws: tf.Tensor, limit: tf.Tensor | int) -> tf.Tensor:
     """Turns draws from [0, 1) into whole numbers from 0 to `limit` - 1."""
     return tf.minimum(tf.cast(draws * tf.cast(limit, tf.float32), tf.int32), limit - 1)
+
+
+def normal(draws: tf.Tensor) -> tf.Tensor:
+    """Turns draws from [0, 1) into standard normal ones."""
+    return 2**0.5 * tf.math.erfinv(2 * draws - 1 + 2 * _HALF_A_DRAW)
 
 
 def _output(state: tf.Tensor | int, index: tf.Tensor | int) -> tf.Tensor:

@@ -14,20 +14,56 @@ TRAITS = ("episode_steps", "shared_features", "can_terminate", "can_stop", "stab
 
 @dataclass(frozen=True)
 class Bounds:
-    """The range of each feature. Networks use it to scale their inputs; it may be infinite."""
+    """The range of each feature. Networks use it to scale their inputs; it may be infinite.
+
+    Attributes:
+        tokens: The (start, stop) of each run of features that are whole numbers to embed. A run of
+            several is a sequence, and has one vocabulary: the numbers between its bounds.
+    """
 
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    tokens: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "low", tuple(map(float, self.low)))
         object.__setattr__(self, "high", tuple(map(float, self.high)))
         if len(self.low) != len(self.high) or not all(map(float.__le__, self.low, self.high)):
             raise InputError(f"Bounds need one low <= high per feature, not {self}.")
+        object.__setattr__(self, "tokens", tuple((int(a), int(b)) for a, b in self.tokens))
+        free = 0
+        for start, stop in self.tokens:
+            ranges = set(zip(self.low[start:stop], self.high[start:stop], strict=True))
+            whole = len(ranges) == 1 and all(end.is_integer() for end in ranges.pop())
+            if not (free <= start < stop <= self.size and whole):
+                raise InputError(
+                    "Tokens must be runs of features, in order, each with one pair of whole "
+                    f"numbers for its bounds, not {self}."
+                )
+            free = stop
 
     @property
     def size(self) -> int:
         return len(self.low)
+
+    @property
+    def vocabularies(self) -> list[tuple[int, int, range]]:
+        """The start and stop of each run of tokens, and the values that they take."""
+        return [(a, b, range(int(self.low[a]), int(self.high[a]) + 1)) for a, b in self.tokens]
+
+    @property
+    def is_token(self) -> list[bool]:
+        return [any(a <= i < b for a, b in self.tokens) for i in range(self.size)]
+
+    def __add__(self, other: Bounds) -> Bounds:
+        """These features, and then those of `other`."""
+        moved = tuple((start + self.size, stop + self.size) for start, stop in other.tokens)
+        return Bounds(self.low + other.low, self.high + other.high, self.tokens + moved)
+
+    @classmethod
+    def unit(cls, size: int) -> Bounds:
+        """Of features that need no scaling."""
+        return cls((-1,) * size, (1,) * size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +115,10 @@ class Spec:
             raise InputError("shared_features must not exceed the features of items or context.")
         if self.click_feature not in (None, *range(self.item_bounds.size)):
             raise InputError(f"click_feature must be from 0 to {self.item_bounds.size - 1}.")
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.item_bounds.tokens or self.context_bounds.tokens)
 
     def check_termination(self, terminated: object) -> None:
         if terminated and not self.can_terminate:

@@ -45,6 +45,17 @@ class Outcome(NamedTuple):
     click: tf.Tensor = None  # [B]; with `Spec.click_feature`, the item clicked, or -1
 
 
+class Memory(NamedTuple):
+    """What a policy carries from step to step. Zeros begin an episode; unused parts are ()."""
+
+    past_items: Any = ()  # [B, N, .]
+    past_context: Any = ()  # [B, U, .]
+    summary: Any = ()  # [B, .]; of the LSTM
+    noise_key: Any = ()  # [B]; the seed of the episode's parameter noise
+
+
+NO_MEMORY = Memory()
+
 # From an observation and the step's picks so far, which items [B, N], or items and commands
 # [B, N, C], can still be chosen. Picks that are yet to be made are -1.
 AllowedAfter = Callable[[Observation, Action], tf.Tensor]

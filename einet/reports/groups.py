@@ -28,9 +28,9 @@ class Group(NamedTuple):
 
     @property
     def label(self) -> str:
-        words = [
-            f"{name.upper()}={value}" for name, value in self.flags.items() if value is not None
-        ]
+        off = Config.switched_off()
+        shown = {k: value for k, value in self.flags.items() if value not in (None, off.get(k))}
+        words = [f"{name.upper()}={value}" for name, value in shown.items()]
         return " ".join(words) or self.record.config.agent
 
     @property

@@ -23,6 +23,17 @@ from einet.storage import files
 from einet.storage.metrics import TEST_RETURN, TEST_REWARD
 
 RUNS = "results/runs"
+_SHAPING = (  # the switches that decide what the weights are, or mean
+    "dueling",
+    "num_atoms",
+    "v_min",
+    "v_max",
+    "noisy",
+    "history_len",
+    "memory",
+    "memory_width",
+    "token_width",
+)
 
 
 def package_versions() -> dict[str, str]:
@@ -87,7 +98,8 @@ class Record:
         """`results/runs/<environment>/<name and hash>/seed_<n>`."""
         config, spec = self.config, self.spec
         # Settings that are off stay out of the hash, so that a new switch moves no old run.
-        identity = {name: value for name, value in self.settings.items() if value}
+        off = Config.switched_off()
+        identity = {k: value for k, value in self.settings.items() if value and value != off.get(k)}
         words = [config.agent, config.network, architecture(config)]
         words += [f"N{spec.n_items}", f"K{spec.n_picks}", short_hash(identity)]
         name = "_".join(word for word in dict.fromkeys(words) if word != "NONE")
@@ -113,7 +125,7 @@ class Record:
                 spec[name] = Bounds(**spec[name])
             content["spec"] = Spec(**spec)
             content["task"] = TaskConfig(**content["task"])
-            content["config"] = Config(**content["config"])
+            content["config"] = Config(**content["config"]).over(Config.switched_off())
             return cls(**content)
         except files.NewerFormatError:
             raise
@@ -134,7 +146,8 @@ def _network_shape(record: Record) -> dict[str, object]:
         "--N_CHOOSE": spec.n_picks,
         "--N_SUBACT": spec.n_commands,
         "the features of items and context": (spec.item_bounds.size, spec.context_bounds.size),
-        **{flag(name): getattr(config, name) for name in network_settings(config)},
+        "the task's tokens": (spec.item_bounds.vocabularies, spec.context_bounds.vocabularies),
+        **{flag(name): getattr(config, name) for name in (*network_settings(config), *_SHAPING)},
     }
     if config.network == "VANILLA":
         shape |= {"--N_EQUIVARIANT": spec.n_items, "--N_INVARIANT": spec.n_context}

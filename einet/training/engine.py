@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from einet import nests
-from einet.errors import EinetError
+from einet.errors import EinetError, log
 from einet.learning import schedules
 from einet.learning.evaluation import Evaluation, Evaluator
 from einet.learning.kinds import evaluator_for, loop_for
-from einet.learning.learner import Knowledge
+from einet.learning.knowledge import Knowledge
 from einet.learning.loop import Stream
 from einet.learning.players import AgentPlayer, build_player
 from einet.learning.snapshots import Snapshot
@@ -30,6 +30,7 @@ from einet.storage.run_folder import RunFolder
 from einet.training.callbacks import Episode
 
 _SECONDS_A_CALL = 0.5  # long enough to hide the call's cost, short enough to answer a signal
+_NEAR_THE_EDGE = 0.03  # as a share of the atoms' range
 
 
 class Engine:
@@ -46,6 +47,7 @@ class Engine:
         self._loop = loop_for(env, self._player, config)
         self._evaluator: Evaluator | None = None
         self._iterations_a_call = 1
+        self._warned = False
         self._state = self._loop.first
         if checkpoint:
             self._state = nests.from_arrays(self._state, checkpoint.arrays(checkpoints.STATE))
@@ -119,6 +121,9 @@ class Engine:
             metrics["epsilon"] = float(schedules.epsilon(self._config, self.step))
             metrics["learning_rate"] = float(schedules.learning_rate(self._config, self.step))
             metrics["parameter_sets"] = len(set(state.knowledge.leaders.numpy()))
+        if self._config.exploration == "parameter_noise":
+            metrics["noise_scale"] = float(state.knowledge.noise_scale)
+        self._check_support(metrics.get("q_value"))
         return {f"train/{name}": value for name, value in metrics.items()}
 
     def evaluate(self, between: Callable[[], None]) -> dict[str, float]:
@@ -145,6 +150,18 @@ class Engine:
             parts[checkpoints.REPLAY] = self._loop.learner.replay.to_arrays(int(self._state.tick))
         return parts
 
+    def _check_support(self, mean_q: float | None) -> None:
+        low, high = self._config.v_min, self._config.v_max
+        if mean_q is None or not self._config.num_atoms or self._warned:
+            return
+        if min(mean_q - low, high - mean_q) < _NEAR_THE_EDGE * (high - low):
+            self._warned = True
+            log.warning(
+                "Q-values average %.3g, at the edge of --V_MIN=%g and --V_MAX=%g. Returns beyond "
+                "these all look alike, so a wider range may learn more.",
+                *(mean_q, low, high),
+            )
+
     def _values(self, tally: Tally) -> dict[str, float]:
         return tally.value_metrics() if self._config.learns else {}
 
@@ -164,6 +181,7 @@ class Engine:
         """Phases that had parameter sets of their own in the other run keep them."""
         assert isinstance(self._player, AgentPlayer)
         snapshot = Snapshot.from_arrays(self._player.agent.network, policy)
+        snapshot = snapshot._replace(noise_scale=self._state.knowledge.noise_scale)
         if not self._config.center_rate:
             snapshot = snapshot._replace(mean_reward=tf.constant(0.0))
         knowledge = Knowledge.initial(snapshot)._replace(leaders=tf.constant(policy["leaders"]))

@@ -116,7 +116,7 @@ class Epochs:
     def _summarize(self) -> None:
         progress, seconds = self.progress, time.monotonic() - self._origin
         rate = (progress.step - progress.summary_step) / (seconds - progress.seconds)
-        clock = {metrics.SECONDS: seconds, "time/steps_per_second": rate}
+        clock = {metrics.SECONDS: seconds, metrics.RATE: rate}
         self._journal.write(progress.step, self.engine.summarize() | clock)
         self.progress = replace(progress, summary_step=progress.step, seconds=seconds)
 

@@ -10,9 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
-T = TypeVar("T")
+from einet.errors import PAUSE_SIGNALS
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+T = TypeVar("T")
 
 
 class Paused(Exception):
@@ -32,7 +32,7 @@ class Pause:
     def on_signals(cls) -> Iterator[Pause]:
         """Listens to signals, if this is the main thread, where Python allows it."""
         pause = cls()
-        numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        numbers = PAUSE_SIGNALS if threading.current_thread() is threading.main_thread() else ()
         previous = {number: signal.signal(number, pause._on_signal) for number in numbers}
         try:
             yield pause

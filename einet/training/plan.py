@@ -177,6 +177,8 @@ def _check_fit(record: Record, facts: TaskFacts) -> None:
     config = record.config
     if config.learns:
         record.check_weights_fit(replace(record, spec=facts.test_spec), "The test environment")
+    if config.history_len and not facts.test_spec.stable_order:
+        raise InputError("--HISTORY_LEN needs items that keep their places in tests too.")
     if facts.fixed_size not in (None, config.num_envs):
         raise InputError(
             f"--NUM_ENVS must be {facts.fixed_size}, the size of the vector environment, not "
@@ -209,10 +211,13 @@ def _check_warm_start(record: Record) -> None:
 def _check_memory(record: Record, memory: int) -> None:
     if not record.config.learns:
         return
-    spec = record.spec
+    spec, config = record.spec, record.config
     item_bytes = 4 * spec.item_bounds.size + 1 + spec.n_commands
     context_bytes = 4 * spec.context_bounds.size + 1
     row_bytes = spec.n_items * item_bytes + spec.n_context * context_bytes + 8 * spec.n_picks + 6
+    past_floats = spec.n_items * (spec.item_bounds.size + 1 + spec.n_commands)
+    past_floats += spec.n_context * (spec.context_bounds.size + 1)
+    row_bytes += 4 * config.history_len * past_floats + 8 * (config.memory_width or 0)
     most = memory // (_REPLAY_COPIES * row_bytes)
     if record.config.buffer_size > most:
         raise InputError(

@@ -43,15 +43,18 @@ class Trial:
         env, actor, seed = self._env, self._player.actor(self._snapshot), self._seed.fold(1)
 
         @tf.function(autograph=False)
-        def step(state: Any, observation: Any, tick: tf.Tensor) -> tuple[Action, Any, Any]:
+        def step(state: Any, observation: Any, memory: Any, tick: tf.Tensor) -> tuple[Any, ...]:
             now = replace(seed, tick=tick)
-            action = actor(observation, now.fold(0)).action
+            action, _, _, memory = actor(observation, now.fold(0), memory)
             state, outcome = env.step(state, action, now.fold(1))
-            return action, state, complete(outcome.observation, env.spec)
+            return action, state, complete(outcome.observation, env.spec), memory
 
         state, observation = env.reset(seed.fold(2))
         observation = complete(observation, env.spec)
+        memory = self._player.blank_memory(observation)
         for tick in range(min(n_steps, self._config.train_step)):
-            action, following, observation = step(state, observation, tf.constant(tick))
+            action, following, observation, memory = step(
+                state, observation, memory, tf.constant(tick)
+            )
             yield state, action, replace(seed, tick=tick).fold(1)
             state = following

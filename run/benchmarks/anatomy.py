@@ -39,7 +39,7 @@ def dissect(
 
     def replay(knowledge: Any, rollout: Any) -> Any:
         learner.replay.store(rollout.rows, state.tick - config.rollout_steps)
-        return learner.targets(knowledge, rollout, seed)
+        return learner.prepare(knowledge, rollout, state.step, seed)
 
     def replay_and_update(knowledge: Any, rollout: Any) -> Any:
         learner.replay.store(rollout.rows, state.tick - config.rollout_steps)
@@ -74,10 +74,11 @@ def _flops_per_step(
         state.episodes.age * 0,
     )
     begin = _flops(lambda: network.begin(parameters, observation))
-    phase = _flops(lambda: network.q_values(parameters, memo, first))
+    phase = _flops(lambda: network.outputs(parameters, memo, first))
     phase += _flops(lambda: network.add_pick(parameters, memo, first, index, index))
-    examples = learner.targets(state.knowledge, rollout, Seed(0, state.tick))
-    backward = config.update_passes * _flops(lambda: learner.gradient(weights, examples))
+    seed = Seed(0, state.tick)
+    examples = learner.prepare(state.knowledge, rollout, state.step, seed).examples
+    backward = config.update_passes * _flops(lambda: learner.gradient(weights, examples, (), seed))
     sequences = 1 + config.replay_sequences / config.num_envs
     forward = sequences * config.rollout_steps * (begin + network.spec.n_picks * phase)
     return (forward + backward) / (config.num_envs * config.rollout_steps)

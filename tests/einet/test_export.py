@@ -10,12 +10,11 @@ import pytest
 import tensorflow as tf
 
 import envs
-from einet import Config, InputError, Policy
-from einet.config.presets import resolve
+from einet import Bounds, InputError, Policy
 from einet.config.task import TaskConfig
-from einet.learning.players import AgentPlayer, build_agent
 from einet.storage.record import Record
 from tests.helpers import ROOT
+from tests.pieces import policy_for
 
 SERVER = """
 import glob, os, sys
@@ -26,9 +25,16 @@ import numpy as np, onnxruntime, tensorflow as tf
 for path in glob.glob("*.npz"):
     inputs, name = dict(np.load(path)), path.split("-")[0]
     saved = tf.saved_model.load(name).signatures["serving_default"](**inputs)
-    onnx = onnxruntime.InferenceSession(name + ".onnx").run(["picks", "commands"], inputs)
-    np.save(path[:-4], [[saved["picks"], saved["commands"]], onnx])
+    onnx = onnxruntime.InferenceSession(name + ".onnx").run(list(saved), inputs)
+    np.savez(path[:-4] + "-out", **{key: [saved[key], x] for key, x in zip(saved, onnx)})
 """
+
+
+TOKENS = replace(
+    envs.spec_of(TaskConfig(n_choose=2)),
+    item_bounds=Bounds((0, 0), (1, 2), tokens=[(1, 2)]),
+    context_bounds=Bounds((0,) * 3, (4,) * 3, tokens=[(0, 3)]),
+)
 
 
 def capacity(observation, earlier):
@@ -39,16 +45,11 @@ def capacity(observation, earlier):
 
 def random_policy(environment, hook=None, **settings):
     spec = envs.spec_of(TaskConfig(environment=environment, n_choose=3))
-    spec = replace(spec, can_stop=hook is not None)
-    config = resolve(Config(**settings), spec)
-    agent, rng = build_agent(config, spec), np.random.default_rng(0)
-    arrays = AgentPlayer(agent, spec).initial(0).to_arrays(agent.network.layout)
-    for name, array in arrays.items():
-        shift = (
-            0.3 * rng.random(array.shape) if "scales" in name else rng.normal(0, 0.1, array.shape)
-        )
-        arrays[name] = np.float32(array + shift)
-    return Policy(Record(TaskConfig(), spec, config, 10, hook is not None), arrays, hook)
+    return policy_for(replace(spec, can_stop=hook is not None), hook, **settings)
+
+
+def carried(policy, prefix):
+    return {prefix + name: x for name, x in policy.state.items() if name != "noise_key"}
 
 
 def test_both_formats_pick_as_the_policy_does(tmp_path):
@@ -57,6 +58,8 @@ def test_both_formats_pick_as_the_policy_does(tmp_path):
         "scaled": random_policy("queue_scheduling"),
         "mean": random_policy("circle_env_good", layer="mean", nwrk_expand=2),
         "slateq": random_policy("slate_recommendation", agent="slateq"),
+        "rainbow": random_policy("predator_prey", capacity, preset="rainbow", history_len=2),
+        "tokens": policy_for(TOKENS, memory="lstm", exploration="parameter_noise"),
         "own": random_policy("circle_env", layer=f"{ROOT}/examples/deep_sets.py:DeepSets"),
     }
     rng, expected = np.random.default_rng(1), {}
@@ -72,15 +75,24 @@ def test_both_formats_pick_as_the_policy_does(tmp_path):
             if spec.n_context:
                 inputs["context"] = rng.random((batch, u, spec.context_bounds.size), np.float32)
                 inputs["context_mask"] = rng.random((batch, u)) < 0.8
-            np.savez(tmp_path / f"{name}-{n}", **inputs)
-            expected[f"{name}-{n}"] = policy.act(**inputs)
+            if spec.has_tokens:
+                inputs |= {part: np.round(2 * inputs[part]) for part in ("items", "context")}
+            policy.reset()
+            policy.act(**inputs)
+            np.savez(tmp_path / f"{name}-{n}", **inputs, **carried(policy, ""))
+            action = dict(zip(("picks", "commands"), policy.act(**inputs), strict=True))
+            expected[f"{name}-{n}"] = action | carried(policy, "next_")
     done = subprocess.run(
         [sys.executable, "-c", SERVER], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-2000:]
-    for case, action in expected.items():
-        np.testing.assert_array_equal(np.load(tmp_path / f"{case}.npy"), [action] * 2, case)
-    assert (expected["scaled-4"][0] == -1).any()
+    for case, outputs in expected.items():
+        found = np.load(tmp_path / f"{case}-out.npz")
+        assert found.keys() == outputs.keys()
+        for name, output in outputs.items():
+            np.testing.assert_allclose(found[name], [output] * 2, atol=1e-5, err_msg=case)
+    assert (expected["scaled-4"]["picks"] == -1).any()
+    assert expected["tokens-4"]["next_summary"].any()
 
 
 def test_vanilla_exports_for_its_own_sizes(tmp_path):

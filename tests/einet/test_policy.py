@@ -9,6 +9,7 @@ from einet.config.presets import resolve
 from einet.config.task import TaskConfig
 from einet.networks.build import build_network
 from einet.storage.record import Record
+from tests.pieces import policy_for
 
 SPEC = envs.spec_of(TaskConfig(n_choose=3))
 KINDS = [{}, {"layer": "mean"}, {"agent": "idqn"}, {"network": "VANILLA"}]
@@ -98,3 +99,65 @@ def test_forgotten_context_is_pointed_out():
 def test_a_folder_that_is_no_run(tmp_path):
     with pytest.raises(InputError, match="not a run folder"):
         load_policy(tmp_path)
+
+
+def crowd(n):
+    """One scene of three items, many times; one command of one item is not allowed."""
+    allowed = np.arange(15).reshape(3, 5) != 7
+    parts = {"items": scene(3), "context": -scene(4), "allowed": allowed}
+    return {name: np.broadcast_to(x, (n, *x.shape)) for name, x in parts.items()}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"init_eps": 0.4},
+        {"init_eps": 0.4, "agent": "rsq"},
+        {"exploration": "random"},
+        {"exploration": "softq", "temperature": 0.1},
+        {"exploration": "softq", "final_eps": 0.3, "temperature": 0.03},
+    ],
+    ids=str,
+)
+def test_reported_probabilities_are_the_frequencies(settings):
+    policy, n = policy_for(SPEC, **settings), 40_000
+    picks, commands, chances = policy.act(**crowd(n), explore=True, probabilities=True)
+    for k in (1, 2):
+        prefixes = (5 * picks + commands)[:, :k]
+        _, first, counts = np.unique(prefixes, axis=0, return_index=True, return_counts=True)
+        expected = n * chances[first, :k].prod(1)
+        assert np.all(np.abs(counts - expected) < 4.5 * np.sqrt(expected) + 2)
+        assert expected.sum() == pytest.approx(n, 0.01)
+    assert 7 not in 5 * picks + commands
+
+
+def test_softq_is_greedy_near_0_and_the_softmax_at_1():
+    cold = policy_for(SPEC, exploration="softq", temperature=1e-30)
+    *action, chances = cold.act(**crowd(50), explore=True, probabilities=True)
+    np.testing.assert_array_equal(action, cold.act(**crowd(50)))
+    assert (chances == 1).all()
+    warm = policy_for(SPEC, exploration="softq")
+    weights = np.exp(warm.q_values(**crowd(1))[0])
+    picks, commands, chances = (
+        x[:, 0] for x in warm.act(**crowd(500), explore=True, probabilities=True)
+    )
+    np.testing.assert_allclose(chances, weights[picks, commands] / weights.sum(), rtol=1e-4)
+
+
+def test_noisy_weights_stray_only_when_asked_to():
+    policy = policy_for(SPEC, noisy=True)
+    for explore in (False, True):
+        actions = {np.array(policy.act(**crowd(1), explore=explore)).tobytes() for _ in range(9)}
+        assert (len(actions) > 1) == explore
+
+
+def test_memory_lasts_until_its_episode_is_reset():
+    policy, seen = policy_for(SPEC, memory="lstm", history_len=1), crowd(2)
+    first = policy.q_values(**seen)
+    policy.act(**seen)
+    second = policy.q_values(**seen)
+    assert not np.allclose(first, second)
+    policy.reset([True, False])
+    np.testing.assert_array_equal(policy.q_values(**seen), [first[0], second[1]])
+    with pytest.raises(InputError, match="call reset"):
+        policy.act(**crowd(3))

@@ -16,7 +16,7 @@ from tests.simulators import Counter
 LENGTHS = (2, 3, 5)
 
 
-def act(observation, row):
+def act(row, observation, memory):
     zeros = np.zeros((len(observation.items), 1), np.int32)
     return Decision(Action(zeros, zeros), np.float32(zeros), np.float32(zeros))
 

@@ -72,3 +72,26 @@ def test_a_team_gives_each_agent_its_own_command():
 def test_what_is_no_team(make, message):
     with pytest.raises(InputError, match=message):
         einet.check_env(make)
+
+
+def test_tokens_stay_whole_numbers_if_they_are_to_be_embedded():
+    space = Dict(
+        a=Discrete(3, start=1), b=MultiDiscrete([9, 9]), c=MultiDiscrete([2, 4]), d=Box(0, 1)
+    )
+    codec = codec_for(space, Discrete(2), embed=True)
+    assert codec.sizes["item_bounds"].vocabularies == [
+        (0, 1, range(1, 4)),
+        (1, 3, range(9)),
+        (3, 4, range(2)),
+        (4, 5, range(4)),
+    ]
+    value = {"a": 2, "b": np.array([8, 0]), "c": np.array([1, 3]), "d": np.float32([0.5])}
+    assert codec.observation(stacked(space, [value])).items.tolist() == [[[2, 8, 0, 1, 3, 0.5]]]
+
+
+def test_a_token_action_is_a_slot_for_each_item_and_a_word_for_each_command():
+    codec = codec_for(Discrete(4), MultiDiscrete([3, 2], start=[10, 0]))
+    seen = codec.observation(np.array([3]))
+    assert (seen.items.tolist(), seen.context.tolist()) == ([[[1, 0], [0, 1]]], [[[3]]])
+    assert seen.allowed.tolist() == [[[True] * 3, [True, True, False]]]
+    assert codec.action(Action(np.array([[1, 0]]), np.array([[1, 2]]))).tolist() == [[12, 1]]

@@ -55,7 +55,9 @@ class Model:
         """One greedy step in 2,000 environments: the mean reward, and the mean first Q."""
         average, seed = state.knowledge.average, Seed(99, 0, 2000)
         start = episodes.start(self.env, seed)
-        decision = self.player.actor(average)(start.observation, seed.fold(7))
+        decision = self.player.actor(average)(
+            start.observation, seed.fold(7), self.player.blank_memory(start.observation)
+        )
         _, row = episodes.play(self.env, start, decision.action, seed, 10)
         return np.mean(row.reward), np.mean(decision.q[:, 0] + average.q_offset(self.config.gamma))
 

@@ -9,11 +9,11 @@ import tensorflow as tf
 from einet import Action, Bounds, Config, Observation, Seed, Spec
 from einet.config.presets import resolve
 from einet.learning import acting
-from einet.learning.episodes import blank_row
 from einet.learning.limits import with_stop
 from einet.learning.players import AgentPlayer, build_agent
 from einet.networks.base import Table
 from einet.problem.types import complete
+from tests.pieces import chosen_q
 
 SPEC = Spec(n_items=4, n_picks=3, n_commands=2, item_bounds=Bounds((0,), (9,)), episode_steps=5)
 STOPS = replace(SPEC, can_stop=True)
@@ -41,7 +41,7 @@ def test_greedy_picks_by_hand(spec, hook, picks, values):
     q = tf.constant([1.0, 5, 4, 2, 3])[None, : 4 + spec.can_stop, None] - [0, 9]
 
     def decide(choose):
-        best = lambda options: tf.reduce_max(options.best, -1)  # noqa: E731
+        best = lambda options, _: tf.reduce_max(options.best, -1)  # noqa: E731
         return acting.decide(Table(spec, q), (), seen(1), choose, best, hook)
 
     decision = decide(acting.greedy)
@@ -66,14 +66,15 @@ def test_random_play_keeps_to_the_hook_and_stops_for_good():
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"layer": "mean"}, {"network": "VANILLA"}, {"agent": "idqn"}], ids=str
+    "settings",
+    [{}, {"layer": "mean"}, {"network": "VANILLA"}, {"agent": "idqn"}, {"dueling": True}],
+    ids=str,
 )
 def test_a_stop_learns_the_value_that_acting_gave_it(settings):
     agent = build_agent(resolve(Config(**settings), STOPS), STOPS, no_neighbours)
     parameters = AgentPlayer(agent, STOPS).initial(0).parameters(agent.network.layout)
     action = Action(tf.constant([[0, 2, -1], [-1, -1, -1]]), tf.constant([[1, 0, 0], [0, 0, 0]]))
     acted = agent.decide(parameters, seen(2), acting.forced(action)).q.numpy()
-    learnt = agent.learnt_action(blank_row(seen(2), STOPS)._replace(action=action))
-    q = agent.network.chosen_q(parameters, seen(2), learnt).numpy()
+    q = chosen_q(agent, parameters, seen(2), action)
     assert np.count_nonzero(acted) == 4
     np.testing.assert_allclose(q[acted != 0], acted[acted != 0], atol=1e-5)

@@ -12,10 +12,10 @@ from einet.learning import acting, episodes, schedules
 from einet.learning.acting import Options
 from einet.learning.adam import Adam
 from einet.learning.episodes import blank_row
-from einet.learning.learner import squared_error
+from einet.learning.objective import total_of
 from einet.learning.players import build_agent
 from einet.learning.replay import Replay
-from einet.learning.returns import Returns
+from einet.networks.head import Values
 from einet.networks.weights import Weights
 from einet.problem.types import complete
 from tests.tasks import Patience, Sides
@@ -27,7 +27,7 @@ ALLOWED = np.array([[1, 1], [0, 1], [1, 1], [0, 0]], bool)
 def options(batch=1, allowed=ALLOWED):
     q, allowed = (tf.constant(np.tile(x, (batch, 1, 1))) for x in (Q, allowed))
     seen = complete(Observation(q, allowed=allowed), Sides.spec)
-    return seen, Options.of(q, allowed & seen.mask[..., None])
+    return seen, Options.of(Values(q), allowed & seen.mask[..., None])
 
 
 def frequencies(picks, commands):
@@ -70,9 +70,9 @@ def test_uniform_actions_are_distinct_allowed_and_uniform():
 
 def test_what_each_agent_bootstraps_on():
     _, choices = options()
-    assert agent("dqn").appraise(choices)[0] == 5
-    assert float(agent("rsq").appraise(choices)[0]) == pytest.approx((2 + 4 + 5) / 3)
-    assert agent("idqn").appraise(choices).numpy().tolist() == [[2, 4, 5, -np.inf]]
+    assert agent("dqn").appraise(choices, None)[0] == 5
+    assert float(agent("rsq").appraise(choices, None)[0]) == pytest.approx((2 + 4 + 5) / 3)
+    assert agent("idqn").appraise(choices, None).numpy().tolist() == [[2, 4, 5, -np.inf]]
 
 
 def test_idqn_targets_follow_each_items_own_next_value():
@@ -90,8 +90,7 @@ def test_idqn_targets_follow_each_items_own_next_value():
 
 
 def test_the_loss_leaves_out_picks_without_a_target():
-    target = Returns(tf.constant([[2.0, 0], [1, 1]]), tf.constant([[True, False], [True, True]]))
-    total, count = squared_error(tf.constant([[1.0, 50], [3, 1]]), target)
+    total, count = total_of(tf.constant([[1.0, 50], [4, 0]]), [[True, False], [True, True]])
     assert (total, count) == (1 + 4 + 0, 3)
 
 
@@ -124,7 +123,8 @@ class TestReplay:
 
     @pytest.mark.parametrize(("n_rollouts", "first_ticks"), [(1, [0]), (7, range(11, 19))])
     def test_samples_cover_all_that_is_kept_and_never_cross_the_head(self, n_rollouts, first_ticks):
-        labels = self.filled(n_rollouts).sample(3 * n_rollouts, 3, Seed(0, 0, 500)).reward.numpy()
+        replay, head = self.filled(n_rollouts), 3 * n_rollouts
+        labels = replay.read(head, replay.draw(head, 3, Seed(0, 0, 500), 0.0), 3).reward.numpy()
         assert (np.diff(labels, axis=0) == 10).all()
         assert set(labels[0]) == {10 * tick + env for tick in first_ticks for env in (0, 1)}
 

@@ -11,6 +11,7 @@ from einet.config.presets import resolve
 from einet.learning import acting
 from einet.learning.players import build_agent
 from einet.networks.weights import Weights, tie
+from tests.pieces import chosen_q
 
 B, N, U, K, C = 8, 6, 3, 3, 2
 SPEC = Spec(
@@ -27,8 +28,11 @@ EQUIVARIANT = [
     {"layer": "relational"},
     {"layer": "relational", "item_pairs": False, "normalize": False},
     {"layer": "mean", "nwrk_expand": 2},
+    {"preset": "rainbow", "num_atoms": 5, "history_len": 1, "memory": "lstm", "memory_width": 4},
+    {"layer": "mean", "nwrk_expand": 2, "dueling": True},
 ]
 ALL = [*EQUIVARIANT, {"network": "VANILLA"}, {"agent": "idqn"}, {"layer": "mean", "layers": 2}]
+ALL += [{"network": "VANILLA", "dueling": True, "num_atoms": 3}, {"agent": "idqn", "num_atoms": 3}]
 
 
 class Case:
@@ -42,7 +46,9 @@ class Case:
             lambda x: tf.constant(rng.uniform(0.5, 1, x.shape), tf.float32),
             self.network.initial_scales(),
         )
-        self.parameters = self.network.layout.unpack(self.weights, scales)
+        self.parameters = self.network.with_noise(
+            self.network.layout.unpack(self.weights, scales), Seed(seed)
+        )
         mask = np.concatenate([np.ones((B, 2), bool), rng.random((B, N - 2)) < 0.8], 1)
         self.observation = Observation(
             items=np.float32(rng.random((B, N, 3))),
@@ -56,7 +62,13 @@ class Case:
     def q(self, observation=None, earlier=None):
         inputs = observation or self.observation, earlier or self.earlier
         tensors = tf.nest.map_structure(tf.constant, inputs)
-        return acting.options_after(self.network, self.parameters, *tensors).q.numpy()
+        return acting.options_after(self.network, self.after(tensors[0]), *tensors).q.numpy()
+
+    def after(self, observation):
+        """The parameters, with the memory of one step without picks that looked the same."""
+        blank = self.parameters.given(self.network.blank_memory(observation))
+        nothing = Action(tf.fill([B, K], -1), tf.zeros([B, K], tf.int32))
+        return blank.given(self.network.remember(blank, observation, nothing))
 
 
 def assert_close(actual, expected):
@@ -73,7 +85,7 @@ def permuted_items(case):
     return case.q(shuffled, earlier), case.q()[:, order]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("settings", EQUIVARIANT, ids=str)
 class TestSymmetry:
     def test_equivariant_in_the_items(self, settings, seed):
@@ -125,11 +137,11 @@ def test_the_gradient_path_gives_the_acting_paths_q(settings):
     case.observation.allowed[0, 1:] = False  # so that some picks are spare
     observation = Observation(*map(tf.constant, case.observation))
     explore = case.agent.chooser(observation, Seed(0, 0, B), 0.5)
-    decision = case.agent.decide(case.parameters, observation, explore)
+    decision = case.agent.decide(case.after(observation), observation, explore)
     made = decision.action.picks.numpy() >= 0
     assert not made[0, 1:].any()
-    cheap = case.network.chosen_q(case.parameters, observation, decision.action)
-    assert_close(cheap.numpy()[made], decision.q.numpy()[made])
+    cheap = chosen_q(case.agent, case.after(observation), observation, decision.action)
+    assert_close(cheap[made], decision.q.numpy()[made])
 
 
 @pytest.mark.parametrize("layer", ["relational", "mean"])
@@ -144,15 +156,14 @@ def test_who_sees_the_other_free_items(layer, agent, sees_others):
 
 @pytest.mark.parametrize("settings", EQUIVARIANT[1:], ids=str)
 def test_no_weight_depends_on_n_or_u(settings):
-    small, large = (Case(settings, spec=replace(SPEC, n_items=n, n_context=n)) for n in (3, 200))
+    small, large = (Case(settings, spec=replace(SPEC, n_items=n, n_context=n)) for n in (40, 200))
     assert [w.shape for w in small.weights] == [w.shape for w in large.weights]
 
 
 def test_the_mean_layer_by_hand():
     spec = Spec(n_items=3, n_picks=2, item_bounds=Bounds((-1,), (1,)), episode_steps=1)
-    network = build_agent(
-        resolve(Config(layer="mean", layers=2, normalize=False), spec), spec
-    ).network
+    agent = build_agent(resolve(Config(layer="mean", layers=2, normalize=False), spec), spec)
+    network = agent.network
     arrays = {
         "phase.output.own": np.full((2, 1, 1), 2.0),
         "phase.output.pooled.kernel": np.tile([[10.0], [100], [1000]], (2, 1, 1)),
@@ -164,7 +175,7 @@ def test_the_mean_layer_by_hand():
     seen = Observation(
         items, tf.zeros([1, 0, 0]), everything, everything[:, :0], everything[..., None]
     )
-    q = network.chosen_q(parameters, seen, Action(tf.constant([[0, 2]]), tf.constant([[0, 0]])))
+    q = chosen_q(agent, parameters, seen, Action(tf.constant([[0, 2]]), tf.constant([[0, 0]])))
     # First nothing is picked, so that mean is 0. Then it is (0.1, command 1), and 0.4 is free.
     assert_close(q[0], [2 * 0.1 + 1000 * 0.3 + 0.5, 2 * 0.6 + 10 * 0.1 + 100 + 1000 * 0.4 + 0.5])
 

@@ -1,0 +1,102 @@
+"""What each switch brings with it, and what it cannot be combined with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from einet.config.config import ONE_PASS_AGENTS, Config
+from einet.config.settings import flag, require
+from einet.errors import InputError
+from einet.problem.spec import Spec
+
+RAINBOW = {
+    "double_q": True,
+    "dueling": True,
+    "n_step": 3,
+    "num_atoms": 51,
+    "noisy": True,
+    "prioritized": True,
+}
+_ITERATIONS_A_TARGET = 2
+_SUPPORT_MARGIN = 2  # the default support holds the returns of rewards of up to this size
+
+
+def consequences(config: Config, given: Config) -> dict[str, Any]:
+    """Defaults that the switches put in the place of the preset's. None drops a setting."""
+    found: dict[str, Any] = {}
+    if config.target_rate:
+        found["update_target"] = 0
+    elif config.double_q and not config.update_target:
+        found["update_target"] = _ITERATIONS_A_TARGET * config.num_envs * config.rollout_steps
+    if config.n_step:
+        found["lambda_step"] = None
+    if config.num_atoms:
+        found["center_rate"] = 0.0
+    if config.exploration == "random":
+        found |= {"init_eps": 1.0, "final_eps": 1.0}
+    elif config.noisy or config.exploration == "softq":
+        found |= {"init_eps": given.final_eps or 0.0, "final_eps": 0.0}
+    return found
+
+
+def details(config: Config, spec: Spec) -> dict[str, Any]:
+    """The defaults of the settings that only a switch uses. Refuses those that none does."""
+    horizon = 1 / max(1 - config.gamma, 1 / config.train_step)
+    largest = float(round(_SUPPORT_MARGIN * horizon))
+    by_user: list[tuple[object, str, dict[str, Any]]] = [
+        (config.num_atoms, "--NUM_ATOMS", {"v_min": -largest, "v_max": largest}),
+        (config.prioritized, "--PRIORITIZED", {"priority_alpha": 0.5, "priority_beta": 0.4}),
+        (config.exploration == "softq", "--EXPLORATION=softq", {"temperature": 1.0}),
+        (config.memory == "lstm", "--MEMORY=lstm", {"memory_width": 32, "burn_in": 4}),
+        (spec.has_tokens, "a task with tokens", {"token_width": 32}),
+    ]
+    found: dict[str, Any] = {}
+    for on, user, defaults in by_user:
+        if on:
+            found |= defaults
+        elif unused := sorted(defaults.keys() & config.given().keys()):
+            raise InputError(f"{flag(unused[0])} needs {user}.")
+    return found
+
+
+def check(config: Config, spec: Spec, own_layer: bool) -> None:
+    agent = f"--AGENT={config.agent}"
+
+    def refuse(reason: str, *names: str) -> None:
+        for name in names:
+            off = Config.switched_off()[name]
+            require(getattr(config, name) == off, config, name, f"{off}, since {reason}")
+
+    if not config.learns:
+        refuse(f"{agent} learns nothing", *Config.switched_off())
+    if own_layer:
+        refuse("your own --LAYER gives finished Q-values", "dueling", "num_atoms")
+    if config.agent in (*ONE_PASS_AGENTS, "dqn_individual"):
+        refuse(f"under {agent} no Q-value may depend on which others are left", "dueling")
+    if config.agent == "dqn_ind":
+        refuse(f"{agent} follows each item for one step", "n_step")
+    if config.agent == "slateq":
+        refuse(f"{agent} weighs one number for each item into a slate's", "double_q", "num_atoms")
+    if config.agent in ("slateq", "CENTRAL_GREEDY") and config.exploration != "random":
+        refuse(f"{agent} does not pick its items by their Q-values", "exploration")
+    if config.num_atoms:
+        refuse("the loss of --NUM_ATOMS is a cross-entropy", "huber")
+        require(config.num_atoms > 1, config, "num_atoms", "0 or at least 2")
+        require(config.v_max > config.v_min, config, "v_max", f"above --V_MIN={config.v_min}")
+        require(not config.center_rate, config, "center_rate", "0, since the atoms are fixed")
+    if config.exploration == "parameter_noise":
+        refuse("--EXPLORATION=parameter_noise already disturbs the weights", "noisy")
+    if config.exploration == "random":
+        require(config.final_eps == 1, config, "final_eps", "1 for --EXPLORATION=random")
+    if not config.replay_sequences:
+        refuse("--REPLAY_SEQUENCES=0 replays nothing", "prioritized")
+    if not spec.stable_order:
+        refuse("this task's items change places (--MEMORY=lstm does not mind)", "history_len")
+    if config.update_target:
+        refuse("--UPDATE_TARGET copies the target network whole", "target_rate")
+    elif not config.target_rate:
+        refuse("--UPDATE_TARGET=0 leaves no target network", "double_q")
+    if config.n_step:
+        require(config.lambda_step is None, config, "lambda_step", "left out with --N_STEP")
+        most = f"at most --ROLLOUT_STEPS={config.rollout_steps}, the length of a sequence"
+        require(config.n_step <= config.rollout_steps, config, "n_step", most)

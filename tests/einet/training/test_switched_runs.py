@@ -1,0 +1,97 @@
+"""Whole runs with the switches on. Each compiles a program of its own, which takes a while."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import einet
+from einet import Config
+from einet.storage import metrics
+from tests.helpers import assert_same_run
+from tests.tasks import Cue, Patience, Sides
+
+pytestmark = pytest.mark.slow
+
+SMALL = Config(
+    num_envs=16,
+    rollout_steps=4,
+    batch_size=64,
+    buffer_size=2000,
+    train_episode=750,
+    total_reload=2,
+    learning_rate=0.01,
+    eps_share=0.4,
+    gamma=0.5,
+    item_pairs=False,
+    test_episode=200,
+)
+
+
+def curve(result, tag):
+    return list(metrics.curve(metrics.read(result.run_dir / "metrics.csv"), tag).values())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"double_q": True},
+        {"update_target": 200},
+        {"target_rate": 0.2},
+        {"dueling": True},
+        {"n_step": 3},
+        {"num_atoms": 21, "v_min": 0, "v_max": 4},
+        {"noisy": True},
+        {"prioritized": True},
+        {"huber": 0.1},
+        {"exploration": "softq", "temperature": 0.1},
+        {"exploration": "random", "lambda_step": 0, "lambda_phase": 0},
+        {"exploration": "parameter_noise", "final_eps": 0.1},
+    ],
+    ids=str,
+)
+def test_each_switch_alone_finds_the_optimum_and_its_value(settings, tmp_path):
+    result = einet.train(Sides(), replace(SMALL, **settings), tmp_path)
+    assert result.score == pytest.approx(Sides.best, abs=0.03)
+    assert curve(result, "test/q_phase_0")[-1] == pytest.approx(3, abs=0.35)
+    if settings.get("exploration") == "random":
+        assert curve(result, "train/reward")[-1] == pytest.approx(Sides.at_random, abs=0.05)
+    if settings.get("exploration") == "parameter_noise":
+        policy, items = einet.load_policy(tmp_path), Sides().reset(einet.Seed(0, 0, 2000))[0]
+        strays = np.any(np.not_equal(policy.act(items, explore=True), policy.act(items)), 0)
+        assert 0.03 < strays.mean() < 0.15  # epsilon-greedy would stray in 8% of the phases
+
+
+@pytest.mark.parametrize(
+    ("settings", "best"),
+    [({}, 0.5), ({"history_len": 2}, 1), ({"memory": "lstm"}, 1)],
+    ids=str,
+)
+def test_memory_solves_what_is_a_coin_toss_without(settings, best, tmp_path):
+    result = einet.train(Cue(), replace(SMALL, gamma=0.9, test_episode=2000, **settings), tmp_path)
+    assert result.score == pytest.approx(best, abs=0.04 if best < 1 else 0)
+    if best == 1:
+        policy = einet.load_policy(tmp_path)
+        for signs in ([0, 1, 1], [1, 0, 1]):
+            policy.reset()
+            policy.act([[[2 * sign - 1, 0]] for sign in signs])
+            policy.act([[[0, 1 / 3]]] * 3)
+            assert policy.act([[[0, 2 / 3]]] * 3)[1].ravel().tolist() == signs
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"preset": "rainbow", "num_atoms": 21, "memory": "lstm", "history_len": 1},
+        {"exploration": "parameter_noise", "double_q": True, "target_rate": 0.2, "layer": "mean"},
+    ],
+    ids=str,
+)
+def test_many_switches_with_masks_and_a_split_resume_exactly(settings, tmp_path):
+    config = replace(SMALL, train_episode=100, nwrk_expand=4, **settings)
+    unbroken = einet.train(Patience(), config, tmp_path / "unbroken")
+    assert unbroken.score == 1
+    assert curve(unbroken, "train/parameter_sets")[-1] == 2
+    einet.train(Patience(), config, tmp_path / "cut", reload_ep=0)
+    einet.train(Patience(), None, tmp_path / "cut")
+    assert_same_run(tmp_path / "cut", tmp_path / "unbroken")
