@@ -21,6 +21,7 @@ setup(
         "absl-py>=2.1",
         "gymnasium>=1.2",
         "numpy>=2.2",
+        "pyarrow>=20",
         "pyyaml>=6",
         "rich>=13",
         "scipy>=1.13",

@@ -64,6 +64,8 @@ def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"einet.{module}"), name)
+    if name == "estimators":
+        return importlib.import_module("einet.estimators")
     raise AttributeError(f"module 'einet' has no attribute {name!r}")
 
 

@@ -18,6 +18,9 @@ _COMMANDS = {
     "sweep": "search over flags and seeds, here or on Slurm",
     "submit": "train as a chain of Slurm jobs",
     "export": "write a policy as a SavedModel and an ONNX file",
+    "collect": "log a run or a rule at play, with its propensities",
+    "offline": "train a policy on logs",
+    "estimate": "estimate from logs what a policy would earn",
     "benchmark": "measure speed and memory on this machine",
 }
 

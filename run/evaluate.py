@@ -9,37 +9,24 @@ from __future__ import annotations
 import json
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from einet.config import presets
-from einet.config.config import RULE_AGENTS, Config
 from einet.config.settings import Settings, setting
 from einet.config.task import TaskConfig
 from einet.errors import EinetError, ExitStatus, InputError, log, require_extra
 from einet.reports.intervals import Interval
-from einet.storage.files import Arrays, user_path
-from einet.storage.record import Record
-from einet.storage.run_folder import RunFolder
+from einet.storage.files import user_path
 from einet.training import runtime
 from run import flags, process, tasks
-from run.planning import stored_task
+from run.subjects import Subject, subject
 
 _option = partial(setting, group="Evaluation")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    run_dir: str = _option(str, "The run to score.")
-    which: str = _option(str, "Its weights: latest, best or a kept epoch.", default="latest")
-    agent: str = _option(
-        str,
-        "A rule to score instead, on the run's task if there is one.",
-        choices=RULE_AGENTS,
-        aliases={"random": "dummy", "greedy_good": "greedy"},
-    )
     test_episode: int = _option(int, "Episodes.", low=1, default=20)
-    train_step: int = _option(int, "Steps an episode; by default, as in training.", low=1)
     seed: int = _option(int, "Seed of the episodes, which no training run has seen.", default=0)
     json: bool = _option(bool, "Print the result as JSON.")
     gif: str = _option(str, "Also write an animation of an episode to this file.")
@@ -47,9 +34,9 @@ class Options(Settings):
 
 
 def main(argv: Sequence[str]) -> int:
-    arguments = flags.parse(argv, __doc__, Options, TaskConfig)
+    arguments = flags.parse(argv, __doc__, Subject, Options, TaskConfig)
     options = arguments.get(Options).with_defaults()
-    task, record, arrays = _subject(options, arguments.get(TaskConfig))
+    task, record, arrays = subject(arguments.get(Subject), arguments.get(TaskConfig))
     gif = user_path(options.gif) if options.gif else None
     if gif:
         if task.is_plugin or not task.environment.startswith(("circle", "predator")):
@@ -91,30 +78,6 @@ def rule_score(task: TaskConfig, train_step: int) -> float:
     if done.returncode:
         raise EinetError("The simple rule could not be played; --noRULE leaves it out.")
     return float(json.loads(done.stdout)["score"])
-
-
-def _subject(options: Options, given: TaskConfig) -> tuple[TaskConfig, Record, Arrays]:
-    """The task to play, and the settings and weights of who plays it."""
-    if not (options.run_dir or options.agent):
-        raise InputError("Give --RUN_DIR for a trained run, or --AGENT=greedy or dummy for a rule.")
-    folder = RunFolder(options.run_dir) if options.run_dir else None
-    if folder and given.environment in (None, folder.record().task.environment):
-        given = tasks.changed(tasks.tested_on(stored_task(folder)), given)
-    task = tasks.tested_on(tasks.resolve(given))
-    if task.is_plugin:
-        runtime.start(None)
-    spec = tasks.facts(task).spec
-    if folder is None or options.agent:
-        train_step = options.train_step or (folder and folder.record().config.train_step)
-        config = presets.resolve(Config(agent=options.agent, train_step=train_step), spec)  # type: ignore[arg-type]
-        return task, Record(task, spec, config, config.total_reload), {}
-    record = folder.record()
-    config = replace(record.config, train_step=options.train_step or record.config.train_step)
-    record = replace(record, config=config)
-    if not config.learns:
-        return task, record, {}
-    record.check_weights_fit(replace(record, spec=spec), f"--RUN_DIR={folder}")
-    return task, record, folder.policy(options.which)
 
 
 if __name__ == "__main__":

@@ -33,10 +33,15 @@ class Arguments:
 
 
 def parse(
-    argv: Sequence[str], usage: str | None, *kinds: type[Settings], takes_words: bool = False
+    argv: Sequence[str],
+    usage: str | None,
+    *kinds: type[Settings],
+    takes_words: bool = False,
+    without: Sequence[str] = (),
 ) -> Arguments:
     """Reads the flags of `kinds`. On `--help`, prints them below `usage` and exits."""
     declared = {name: item for kind in kinds for name, item in kind.declared().items()}
+    declared = {name: item for name, item in declared.items() if name not in without}
     if _HELP & set(argv):
         print(_help(usage or "", declared))
         sys.exit(0)

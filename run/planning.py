@@ -62,6 +62,11 @@ def plan_from(
 
 def stored_task(folder: RunFolder) -> TaskConfig:
     task = folder.record().task
+    if folder.record().logs:
+        raise InputError(
+            f"{folder} trains on logs: `einet offline` resumes it, and --ENVIRONMENT names a task "
+            "for its policy to play."
+        )
     if not task.environment:
         raise InputError(f"The environment of {folder} was made in Python; use it from there.")
     return task

@@ -9,7 +9,7 @@ Exit status: 0 done, 2 bad input, 75 paused and resumable, 1 anything else.
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from einet.errors import ExitStatus, log
@@ -32,6 +32,11 @@ def train(plan: Plan, pause: Pause) -> int:
         runtime.start(plan.launch.gpu_option)
         return tasks.make_both(plan.record.task)
 
+    return run_session(plan, make_tasks, pause)
+
+
+def run_session(plan: Plan, make_tasks: Callable[[], Tasks], pause: Pause) -> int:
+    """Trains, and says how it went and what comes next."""
     pause.after(plan.launch.max_minutes)
     with closing(Session(plan, make_tasks)) as session:
         result = session.run(plan.target_epochs, pause)
@@ -50,7 +55,8 @@ def train(plan: Plan, pause: Pause) -> int:
     log.info("Run folder:  %s", result.run_dir)
     log.info("Curves:      tensorboard --logdir %s", folder)
     if result.epochs_done < n_epochs:
-        log.info("Go on:       einet train --RUN_DIR=%s", folder)
+        command = "offline" if plan.record.logs else "train"
+        log.info("Go on:       einet %s --RUN_DIR=%s", command, folder)
     return ExitStatus.PAUSED if result.paused else ExitStatus.DONE
 
 

@@ -18,9 +18,12 @@ LAYERS = [
     "einet.problem",
     "einet.config",
     "einet.storage",
+    "einet.logs",
+    "einet.estimators",
     "einet.networks",
     "einet.hosts",
     "einet.learning",
+    "einet.estimation",
     "einet.export",
     "einet.policy",
     "einet.training",
@@ -63,6 +66,7 @@ def test_only_run_reads_flags():
 
 def test_commands_load_neither_tensorflow_nor_envs_until_they_must():
     commands = ["train", "evaluate", "plot", "status", "sweep", "submit", "export", "benchmark"]
+    commands += ["collect", "offline", "estimate"]
     code = f"import sys, {', '.join(f'run.{name}' for name in commands)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "run.sweep" in loaded

@@ -126,6 +126,12 @@ class Config(Settings):
     target_rate: float = _switch(
         float, "Move a target network this share of the way each iteration.", high=1, default=0
     )
+    targets: str = _switch(
+        str, "Bootstrap on the best pick, or the one made.", choices=("max", "sarsa"), default="max"
+    )
+    conservative: float = _switch(
+        float, "Weight of a penalty on the Q-values of picks that were not made.", default=0
+    )
     dueling: bool = _switch(bool, "Split Q into a value and advantages.", default=False)
     n_step: int = _switch(int, "Steps of a return, in place of LAMBDA_STEP.", default=0)
     num_atoms: int = _switch(int, "Learn distributions on so many atoms.", high=1001, default=0)

@@ -13,12 +13,11 @@ RAINBOW = {
     "double_q": True,
     "dueling": True,
     "n_step": 3,
-    "num_atoms": 51,
+    "num_atoms": 31,
     "noisy": True,
     "prioritized": True,
 }
 _ITERATIONS_A_TARGET = 2
-_SUPPORT_MARGIN = 2  # the default support holds the returns of rewards of up to this size
 
 
 def consequences(config: Config, given: Config) -> dict[str, Any]:
@@ -30,7 +29,7 @@ def consequences(config: Config, given: Config) -> dict[str, Any]:
         found["update_target"] = _ITERATIONS_A_TARGET * config.num_envs * config.rollout_steps
     if config.n_step:
         found["lambda_step"] = None
-    if config.num_atoms:
+    if config.v_min is not None or config.v_max is not None:  # they are meant for whole returns
         found["center_rate"] = 0.0
     if config.exploration == "random":
         found |= {"init_eps": 1.0, "final_eps": 1.0}
@@ -42,7 +41,8 @@ def consequences(config: Config, given: Config) -> dict[str, Any]:
 def details(config: Config, spec: Spec) -> dict[str, Any]:
     """The defaults of the settings that only a switch uses. Refuses those that none does."""
     horizon = 1 / max(1 - config.gamma, 1 / config.train_step)
-    largest = float(round(_SUPPORT_MARGIN * horizon))
+    # Room for the sum of rewards of size 2, or if they are centred, for its swings.
+    largest = float(round(3 * horizon**0.5 if config.center_rate else 2 * horizon))
     by_user: list[tuple[object, str, dict[str, Any]]] = [
         (config.num_atoms, "--NUM_ATOMS", {"v_min": -largest, "v_max": largest}),
         (config.prioritized, "--PRIORITIZED", {"priority_alpha": 0.5, "priority_beta": 0.4}),
@@ -73,6 +73,10 @@ def check(config: Config, spec: Spec, own_layer: bool) -> None:
         refuse("your own --LAYER gives finished Q-values", "dueling", "num_atoms")
     if config.agent in (*ONE_PASS_AGENTS, "dqn_individual"):
         refuse(f"under {agent} no Q-value may depend on which others are left", "dueling")
+    if config.agent in (*ONE_PASS_AGENTS, "CENTRAL_GREEDY"):
+        refuse(f"{agent} has targets of its own", "targets", "conservative")
+    if config.targets == "sarsa":
+        refuse("--TARGETS=sarsa takes no maximum", "double_q")
     if config.agent == "dqn_ind":
         refuse(f"{agent} follows each item for one step", "n_step")
     if config.agent == "slateq":
@@ -83,7 +87,6 @@ def check(config: Config, spec: Spec, own_layer: bool) -> None:
         refuse("the loss of --NUM_ATOMS is a cross-entropy", "huber")
         require(config.num_atoms > 1, config, "num_atoms", "0 or at least 2")
         require(config.v_max > config.v_min, config, "v_max", f"above --V_MIN={config.v_min}")
-        require(not config.center_rate, config, "center_rate", "0, since the atoms are fixed")
     if config.exploration == "parameter_noise":
         refuse("--EXPLORATION=parameter_noise already disturbs the weights", "noisy")
     if config.exploration == "random":

@@ -120,8 +120,10 @@ def allowed_by_phase(
 
 
 def at_choice(per_command: tf.Tensor, choice: Action) -> tf.Tensor:
-    """The entries of [B, N, C, ...] at one pick and command [B]."""
-    return tf.gather(at_picks(per_command, choice.picks), choice.commands, batch_dims=1)
+    """The entries of [B, N, C, ...] at picks and commands that are [B] or [B, K]."""
+    return tf.gather(
+        at_picks(per_command, choice.picks), choice.commands, batch_dims=choice.picks.shape.rank
+    )
 
 
 def greedy(options: Options, phase: tf.Tensor | None = None) -> Action:
@@ -161,7 +163,7 @@ def epsilon_chances(
     options: Options, item_epsilon: tf.Tensor | float, command_epsilon: tf.Tensor | float
 ) -> tf.Tensor:
     """[B, N, C]: the probabilities of `epsilon_greedy`, whose first epsilon is the larger."""
-    best_item = tf.one_hot(_argmax(options.best), tf.shape(options.best)[1])[..., None]
+    best_item = tf.one_hot(greedy(options).picks, tf.shape(options.best)[1])[..., None]
     best_command = tf.one_hot(_argmax(options.q), options.q.shape[-1])
     command = (item_epsilon - command_epsilon) * best_command
     command += command_epsilon * _evenly(options.q != -np.inf)

@@ -124,6 +124,13 @@ class IterativeSelect:
         return _only(options.open, self.network.head.value(worth))
 
 
+class Sarsa(IterativeSelect):
+    """Learns the values of the policy that made the picks, and then acts greedily on them."""
+
+    def appraise(self, options: Options, chosen: Action) -> tf.Tensor:
+        return self._value_of(options, chosen)
+
+
 class RandomSelect(IterativeSelect):
     """RSQ: each phase draws its item at random and chooses only the command."""
 

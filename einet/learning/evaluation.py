@@ -20,7 +20,7 @@ from einet.learning.tally import Tally
 from einet.loops import Program
 from einet.problem.seeds import Seed
 
-_STRETCH = 25  # rows per compiled call; between calls an evaluation can be abandoned
+STRETCH = 25  # rows per compiled call; between calls an evaluation can be abandoned
 
 
 class Evaluation(NamedTuple):
@@ -47,7 +47,7 @@ class Evaluator:
         self._player = player
         self._config = config
         self._n_episodes = n_episodes
-        self._stretch = min(_STRETCH, config.train_step)
+        self._stretch = min(STRETCH, config.train_step)
         self.programs = self._trace(player.initial(0), self._begin(Seed(0)))
 
     @property
@@ -65,6 +65,24 @@ class Evaluator:
             if np.all(evaluation.ends.ended):
                 break
         return evaluation
+
+    def metrics(
+        self, snapshot: Snapshot, seed: Seed, between: Callable[[], None], with_returns: bool
+    ) -> dict[str, float]:
+        """Of a `run`: the means over all episodes, and over those of each label."""
+        evaluation = self.run(snapshot, seed, between)
+        each = {"reward": evaluation.scores_per_step}
+        if with_returns:
+            each |= {"episode_length": np.array(evaluation.ends.age), "return": evaluation.returns}
+        labels = np.array(self.labels)[np.asarray(evaluation.ends.label)]
+        found = {name: float(values.mean()) for name, values in each.items()}
+        for label in sorted(set(labels) - {""}):
+            tag = " ".join(label.split())  # a row of metrics.csv is one line
+            found |= {f"{name}/{tag}": float(x[labels == label].mean()) for name, x in each.items()}
+        if self._config.learns:
+            found |= evaluation.tally.value_metrics()
+        extra_metrics = getattr(self._env, "test_metrics", None)
+        return found | extra_metrics(found["reward"]) if extra_metrics else found
 
     def close(self) -> None:
         """Nothing is open."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from einet.learning import acting
-from einet.learning.acting import Chooser, Decision, Options
+from einet.learning.acting import Appraiser, Chooser, Decision, Options
 from einet.learning.agents import IterativeSelect
 from einet.learning.episodes import Row, played_steps
 from einet.learning.snapshots import Snapshot
@@ -141,6 +141,12 @@ def exploration_of(agent: IterativeSelect) -> EpsilonGreedy:
     return (ParameterNoise if noisy else EpsilonGreedy)(agent)
 
 
+def drawn_with(chances: Callable[[Options], tf.Tensor], seed: Seed) -> tuple[Chooser, Appraiser]:
+    """Draws each choice with these probabilities, and reports its probability as the value."""
+    return acting.sampled(chances, seed), lambda options, made: chance_of(chances(options), made)
+
+
 def chance_of(chances: tf.Tensor, chosen: Action) -> tf.Tensor:
-    """A phase with nothing to pick is certain."""
-    return tf.where(chosen.picks == NO_PICK, np.float32(1), acting.at_choice(chances, chosen))
+    """A spare pick is certain if there is nothing to pick, and otherwise impossible."""
+    nothing = tf.cast(tf.reduce_sum(chances, [1, 2]) == 0, tf.float32)
+    return tf.where(chosen.picks == NO_PICK, nothing, acting.at_choice(chances, chosen))

@@ -80,8 +80,9 @@ class Learner:
         parameters = self._bootstrapping(knowledge)
         parts = []
         if config.learn_from_fresh:
-            # Acting has appraised every phase already, but with the online weights.
-            as_played = not (config.update_target or config.target_rate or config.noisy)
+            # Where acting has appraised every phase already, it did so with the online weights.
+            stale = config.update_target or config.target_rate or config.noisy
+            as_played = isinstance(fresh.value, tf.Tensor) and not stale
             appraised = (
                 (fresh.rows, fresh.value) if as_played else self._appraise(parameters, fresh.rows)
             )

@@ -28,6 +28,7 @@ class Stream(IntEnum):
     LEARN = 2
     TEST = 3
     EVALUATE = 4
+    COLLECT = 5
 
 
 class LoopState(NamedTuple):

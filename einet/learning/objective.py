@@ -13,6 +13,8 @@ from einet.learning.returns import Returns
 from einet.networks.weights import Parameters
 from einet.problem.types import Action
 
+_NEVER = -1e9  # a Q-value; -inf would make the gradient of an empty phase NaN
+
 
 class Examples(NamedTuple):
     """Steps with their regression targets."""
@@ -44,6 +46,8 @@ class Objective:
             error = tf.where(target.known, predicted - target.value, 0.0)
             limit = self._config.huber
             losses = huber(error, limit * self.unit(parameters.scales)) if limit else error**2
+        if self._config.conservative:
+            losses += self._config.conservative * self._penalty(parameters, batch.rows)
         if isinstance(batch.importance, tf.Tensor):
             losses *= batch.importance[:, None]
         return total_of(losses, target.known)
@@ -63,21 +67,37 @@ class Objective:
     def predict(self, parameters: Parameters, rows: Row) -> tf.Tensor:
         """The Q-value, or the logits, of each pick: [B, K, ...]."""
         network, action = self._network, self._agent.learnt_action(rows)
+        arguments = self._recalling(parameters, rows), rows.observation, action
+        if network.head.dueling:
+            allowed = self._allowed(rows)
+            shares = _one_hot(action, allowed.shape[2], network.head.n_columns)
+            column = network.weighted_outputs(*arguments, shares + network.head.shares(allowed))
+            return acting.swap_first(network.head.worth(column))
+        outputs, commands = network.picked_outputs(*arguments), tf.transpose(action.commands)
+        return acting.swap_first(network.head.of_commands(outputs, commands))
+
+    def _penalty(self, parameters: Parameters, rows: Row) -> tf.Tensor:
+        """[B, K]: how far a soft maximum of Q exceeds the pick's Q (Kumar et al., 2020)."""
+        action, allowed = self._agent.learnt_action(rows), self._allowed(rows)
+        recalling, unit = self._recalling(parameters, rows), self.unit(parameters.scales)
+        outputs = self._network.all_outputs(recalling, rows.observation, action)
+        q = self._network.head.read(outputs, allowed).q / unit
+        soft_maximum = tf.reduce_logsumexp(tf.where(allowed, q, _NEVER), [2, 3])
+        made = tf.reduce_sum(q * _one_hot(action, *q.shape[2:]), [2, 3])
+        return unit**2 * tf.transpose(soft_maximum - made)
+
+    def _recalling(self, parameters: Parameters, rows: Row) -> Parameters:
         parameters = parameters.given(rows.memory)
-        if self._config.memory == "lstm":
-            acted = tf.reshape(rows.acted, [self._n_steps, -1])
-            memory = network.unroll(parameters, rows.observation, rows.action, acted)
-            parameters = parameters.given(memory)
-        by_phase = Action(*map(tf.transpose, action))
-        if not network.head.dueling:
-            outputs = network.picked_outputs(parameters, rows.observation, action)
-            return acting.swap_first(network.head.of_commands(outputs, by_phase.commands))
-        hook = self._agent.hook
-        allowed = acting.allowed_by_phase(network.spec, rows.observation, rows.action, hook)
-        item, command = map(tf.one_hot, by_phase, (allowed.shape[2], network.head.n_columns))
-        shares = item[..., None] * command[:, :, None] + network.head.shares(allowed)
-        outputs = network.weighted_outputs(parameters, rows.observation, action, shares)
-        return acting.swap_first(outputs if network.head.atoms else outputs[..., 0])
+        if self._config.memory != "lstm":
+            return parameters
+        acted = tf.reshape(rows.acted, [self._n_steps, -1])
+        return parameters.given(
+            self._network.unroll(parameters, rows.observation, rows.action, acted)
+        )
+
+    def _allowed(self, rows: Row) -> tf.Tensor:
+        spec, hook = self._network.spec, self._agent.hook
+        return acting.allowed_by_phase(spec, rows.observation, rows.action, hook)
 
 
 def huber(error: tf.Tensor, limit: tf.Tensor | float) -> tf.Tensor:
@@ -96,3 +116,9 @@ def total_of(
     """The sum of the values that are known, and their number."""
     total = tf.reduce_sum(tf.where(known, values, 0.0), axis)
     return total, tf.reduce_sum(tf.cast(known, tf.float32), axis)
+
+
+def _one_hot(action: Action, n_items: int, n_columns: int) -> tf.Tensor:
+    """[K, B, N, columns]: 1 at each phase's choice."""
+    item, command = map(tf.one_hot, map(tf.transpose, action), (n_items, n_columns))
+    return item[..., None] * command[:, :, None]

@@ -10,7 +10,7 @@ from einet.config.config import Config
 from einet.errors import InputError
 from einet.learning import acting
 from einet.learning.acting import Decision, Options
-from einet.learning.agents import Independent, IterativeSelect, RandomSelect
+from einet.learning.agents import Independent, IterativeSelect, RandomSelect, Sarsa
 from einet.learning.exploration import exploration_of
 from einet.learning.objective import total_of
 from einet.learning.rollout import Actor, Rollout
@@ -127,7 +127,8 @@ class RulePlayer:
 
 def build_agent(config: Config, spec: Spec, hook: AllowedAfter | None = None) -> IterativeSelect:
     special = {"CENTRAL_GREEDY": RandomSelect, "dqn_ind": Independent, "slateq": SlateQ}
-    return special.get(config.agent, IterativeSelect)(config, spec, hook)
+    usual = Sarsa if config.targets == "sarsa" else IterativeSelect
+    return special.get(config.agent, usual)(config, spec, hook)
 
 
 def build_player(config: Config, env: Any, trained_on: Spec | None = None) -> Player:

@@ -69,7 +69,7 @@ class Network(ABC):
     def weighted_outputs(
         self, parameters: Parameters, observation: Observation, action: Action, shares: tf.Tensor
     ) -> tf.Tensor:
-        """[K, B, A]: the head's `weigh` of them all, which likewise may have a shortcut."""
+        """[K, B, .]: the head's `weigh` of them all, which likewise may have a shortcut."""
         return self.head.weigh(self.all_outputs(parameters, observation, action), shares)
 
     def values(

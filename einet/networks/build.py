@@ -17,7 +17,7 @@ from einet.networks.noisy import Noisy
 from einet.networks.relational import RelationalNetwork
 from einet.networks.tokens import Embedded
 from einet.networks.vanilla import VanillaNetwork
-from einet.networks.wrappers import Build, Double, Normalized, OnePass, WithNothing
+from einet.networks.wrappers import Build, Double, Normalized, OnePass, Typed, WithNothing
 from einet.problem.spec import Spec
 
 
@@ -29,6 +29,7 @@ def build_network(config: Config, spec: Spec) -> Network:
         (spec.has_tokens, partial(Embedded, config.token_width)),
         (config.normalize, Normalized),
         (config.history_len, partial(History, config.history_len)),
+        (spec.encodings, Typed),
         (config.noisy, Noisy),
         (config.double_q, Double),
     ]

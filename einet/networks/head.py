@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+_REACH = 10  # the centre of a bell that lies on the last atom
+
 
 class Values(NamedTuple):
     q: tf.Tensor  # [..., N, C]; what to choose by
@@ -26,7 +28,9 @@ class Head:
         dueling: Q = V + advantage - the mean advantage (Wang et al., 2016). V is the mean of the
             extra column. Both means are over what can still be chosen.
         atoms: If there are any, a column is the logits of the return's being each of them
-            (Bellemare, Dabney and Munos, 2017).
+            (Bellemare, Dabney and Munos, 2017). They are added to a bell, whose centre and
+            sharpness come first in the column. Without the bell, what the network knows of good
+            and bad choices sits in the weights of a few atoms, and is lost when returns move on.
     """
 
     n_commands: int
@@ -39,7 +43,7 @@ class Head:
 
     @property
     def column_width(self) -> int:
-        return len(self.atoms) or 1
+        return len(self.atoms) + 2 if self.atoms else 1
 
     @property
     def n_columns(self) -> int:
@@ -57,16 +61,23 @@ class Head:
         if self.dueling:
             shift = self.weigh(outputs, self.shares(allowed))
             columns = columns[..., :-1, :] + shift[..., None, None, :]
+        worth = self.worth(columns)
+        return Values(self.mean(self.value(worth)), worth) if self.atoms else Values(worth)
+
+    def worth(self, column: tf.Tensor) -> tf.Tensor:
+        """A column [..., .] as a Q-value [...], or as logits [..., A]."""
         if not self.atoms:
-            return Values(columns[..., 0])
-        return Values(self.mean(self.value(columns)), columns)
+            return column[..., 0]
+        places = np.linspace(-_REACH, _REACH, len(self.atoms), dtype=np.float32)
+        centre, sharpness, rest = column[..., :1], column[..., 1:2], column[..., 2:]
+        return rest - tf.nn.softplus(sharpness) * (places - centre) ** 2
 
     def of_commands(self, outputs: tf.Tensor, commands: tf.Tensor) -> tf.Tensor:
         """What `read` gives to learn, from the outputs of single items. Not for `dueling`."""
         chosen = tf.one_hot(commands, self.n_commands)
         if not self.atoms:
             return tf.reduce_sum(outputs * chosen, -1)
-        return tf.reduce_sum(self.columns(outputs) * chosen[..., None], -2)
+        return self.worth(tf.reduce_sum(self.columns(outputs) * chosen[..., None], -2))
 
     def value(self, worth: tf.Tensor) -> tf.Tensor:
         """What returns are made of: a number, or probabilities [..., A]."""
@@ -77,7 +88,7 @@ class Head:
         return tf.reduce_sum(value * np.array(self.atoms, np.float32), -1) if self.atoms else value
 
     def columns(self, outputs: tf.Tensor) -> tf.Tensor:
-        """[..., .] as [..., columns, A]."""
+        """[..., .] as [..., columns, column_width]."""
         shape = tf.concat([tf.shape(outputs)[:-1], [self.n_columns, self.column_width]], 0)
         return tf.reshape(outputs, shape)
 
@@ -87,7 +98,7 @@ class Head:
         return tf.concat([-_evenly(allowed), _evenly(open_items)], -1)
 
     def weigh(self, outputs: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
-        """[..., A]: the sum of all items' columns, each times its share [..., N, columns]."""
+        """One column: the sum of all items' columns, each times its share [..., N, columns]."""
         rows = "kb"[4 - outputs.shape.rank :]
         return tf.einsum(f"{rows}nc,{rows}nca->{rows}a", shares, self.columns(outputs))
 

@@ -12,7 +12,7 @@ from einet.networks.weights import Parameters, cut
 from einet.networks.wrappers import Joined, Wrapper
 from einet.problem.seeds import Seed, normal
 
-_FIRST_SPREAD = 0.5  # over the root of a layer's inputs
+_FIRST_SPREAD = 0.1  # over the root of the inputs; the paper's 0.5 drowns small advantages
 
 
 class Noisy(Wrapper):

@@ -14,6 +14,7 @@ from einet.networks.head import Values
 from einet.networks.layers import at_picks
 from einet.networks.scales import Scales, needs_scaling
 from einet.networks.weights import Parameters
+from einet.problem import encodings
 from einet.problem.seeds import Seed
 from einet.problem.spec import Bounds, Spec
 from einet.problem.types import Action, Memory, Observation
@@ -142,6 +143,19 @@ class Normalized(Wrapper):
 
     def outward(self, parameters: Parameters, outputs: tf.Tensor) -> tf.Tensor:
         return outputs if self.head.atoms else parameters.scales.unit * outputs
+
+
+class Typed(Wrapper):
+    """Reads each feature by the encoding that logs suggested for it."""
+
+    def inner_spec(self, spec: Spec) -> Spec:
+        items, context = (Bounds.unit(encodings.width(part)) for part in spec.encodings)
+        return replace(spec, item_bounds=items, context_bounds=context, encodings=())
+
+    def shown(self, parameters: Parameters, observation: Observation) -> Observation:
+        parts = zip(observation[:2], self.spec.encodings, strict=True)
+        items, context = (encodings.encode(*part, tf.experimental.numpy) for part in parts)
+        return observation._replace(items=items, context=context)
 
 
 class WithNothing(Wrapper):

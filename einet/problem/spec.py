@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from einet.errors import InputError
+from einet.problem.encodings import Encoding
+
+NO_PICK = -1
 
 # The fields of `Spec` that a Gymnasium environment gives as attributes, since no space says them.
 TRAITS = ("episode_steps", "shared_features", "can_terminate", "can_stop", "stable_order")
@@ -85,6 +88,8 @@ class Spec:
         click_feature: For `slateq`, the item feature that holds the log-odds of a click on the
             item against no click.
         defaults: Values for `Config` fields that suit this task under the `fast` preset.
+        encodings: For a policy that began on logs, how it reads each feature of the items, and of
+            the context. They take the place of the bounds.
     """
 
     n_items: int
@@ -100,11 +105,14 @@ class Spec:
     can_stop: bool = False
     click_feature: int | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    encodings: tuple[tuple[Encoding, ...], ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if hasattr(value, "item"):  # a NumPy scalar, which JSON cannot hold
                 object.__setattr__(self, name, value.item())
+        encodings = (tuple(Encoding(*x[:3], tuple(x[3])) for x in part) for part in self.encodings)
+        object.__setattr__(self, "encodings", tuple(encodings))
         if not 1 <= self.n_picks <= self.n_items:
             raise InputError(f"n_picks must be from 1 to n_items={self.n_items}: {self.n_picks}.")
         if min(self.n_commands, self.episode_steps, self.item_bounds.size) < 1:

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from einet.problem.seeds import Seed
+from einet.problem.spec import NO_PICK as NO_PICK
 from einet.problem.spec import Spec
-
-NO_PICK = -1
 
 
 class Observation(NamedTuple):

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -31,8 +31,12 @@ def write_synced(path: Path, content: bytes | Arrays) -> None:
         else:
             arrays: dict[str, Any] = {**content, "format_version": FORMAT_VERSION}
             np.savez(file, allow_pickle=False, **arrays)
-        file.flush()
-        os.fsync(file.fileno())
+        sync(file)
+
+
+def sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def write_atomically(path: Path, content: bytes | Arrays) -> None:

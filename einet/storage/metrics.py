@@ -13,6 +13,7 @@ from einet.errors import InputError
 HEADER = b"step,tag,value\n"
 TEST_REWARD = "test/reward"
 TEST_RETURN = "test/return"
+TEST_ESTIMATE = "test/fqe"
 SECONDS = "time/seconds"
 RATE = "time/steps_per_second"
 

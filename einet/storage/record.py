@@ -14,16 +14,17 @@ from typing import Any
 
 import einet
 from einet.config.config import ONE_PASS_AGENTS, Config
+from einet.config.logs import OfflineConfig
 from einet.config.presets import architecture, network_settings
 from einet.config.settings import flag
 from einet.config.task import TaskConfig
 from einet.errors import InputError
 from einet.problem.spec import Bounds, Spec
 from einet.storage import files
-from einet.storage.metrics import TEST_RETURN, TEST_REWARD
+from einet.storage.metrics import TEST_ESTIMATE, TEST_RETURN, TEST_REWARD
 
 RUNS = "results/runs"
-_SHAPING = (  # the switches that decide what the weights are, or mean
+SHAPING = (  # the switches that decide what the weights are, or mean
     "dueling",
     "num_atoms",
     "v_min",
@@ -45,6 +46,21 @@ def package_versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
+class LogSource:
+    """The logs that a run trains on.
+
+    Attributes:
+        config: Where they were last found, and how they are read and split.
+        digest: Of their rows, which must not change.
+        names: What the commands and features stand for, if the logs name them.
+    """
+
+    config: OfflineConfig
+    digest: str
+    names: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
 class Record:
     """A run's resolved settings.
 
@@ -56,6 +72,7 @@ class Record:
         constrained: Whether the environment has an `allowed_after` hook, which acting needs.
         created: When the run began, in seconds since 1970.
         versions: Of the packages with which it began.
+        logs: For a run that trains on logs.
     """
 
     task: TaskConfig
@@ -65,6 +82,7 @@ class Record:
     constrained: bool = False
     created: float = field(default_factory=time.time)
     versions: dict[str, str] = field(default_factory=package_versions)
+    logs: LogSource | None = None
 
     @property
     def scheduled(self) -> Config:
@@ -76,12 +94,16 @@ class Record:
         """What tells this run from others, apart from its seed."""
         settings = {**self.task.fixed(), **self.config.fixed()}
         del settings["seed"]
+        if self.logs:
+            settings |= {"logs": self.logs.digest[:8], **self.logs.config.fixed()}
         settings["extended_from"] = self.horizon if self.horizon != self.config.total_reload else 0
         return settings
 
     @property
     def headline(self) -> str:
         """The tag by which the run is judged. Where episodes end, their length matters too."""
+        if self.logs:
+            return TEST_ESTIMATE
         return TEST_RETURN if self.spec.can_terminate else TEST_REWARD
 
     def flags(self) -> list[str]:
@@ -103,9 +125,8 @@ class Record:
         words = [config.agent, config.network, architecture(config)]
         words += [f"N{spec.n_items}", f"K{spec.n_picks}", short_hash(identity)]
         name = "_".join(word for word in dict.fromkeys(words) if word != "NONE")
-        return Path(
-            RUNS, re.sub(r"[^\w-]+", "_", self.task.environment), name, f"seed_{config.seed}"
-        )
+        task = "logs" if self.logs else re.sub(r"[^\w-]+", "_", self.task.environment)
+        return Path(RUNS, task, name, f"seed_{config.seed}")
 
     def write(self, path: Path) -> None:
         content = {
@@ -113,6 +134,7 @@ class Record:
             "task": self.task.given(),
             "spec": asdict(replace(self.spec, defaults=dict(self.spec.defaults))),
             "config": self.config.given(),
+            "logs": self.logs and {**vars(self.logs), "config": self.logs.config.given()},
         }
         files.write_atomically(path, files.to_json(content))
 
@@ -126,6 +148,8 @@ class Record:
             content["spec"] = Spec(**spec)
             content["task"] = TaskConfig(**content["task"])
             content["config"] = Config(**content["config"]).over(Config.switched_off())
+            if logs := content.get("logs"):
+                content["logs"] = LogSource(**{**logs, "config": OfflineConfig(**logs["config"])})
             return cls(**content)
         except files.NewerFormatError:
             raise
@@ -147,7 +171,7 @@ def _network_shape(record: Record) -> dict[str, object]:
         "--N_SUBACT": spec.n_commands,
         "the features of items and context": (spec.item_bounds.size, spec.context_bounds.size),
         "the task's tokens": (spec.item_bounds.vocabularies, spec.context_bounds.vocabularies),
-        **{flag(name): getattr(config, name) for name in (*network_settings(config), *_SHAPING)},
+        **{flag(name): getattr(config, name) for name in (*network_settings(config), *SHAPING)},
     }
     if config.network == "VANILLA":
         shape |= {"--N_EQUIVARIANT": spec.n_items, "--N_INVARIANT": spec.n_context}

@@ -24,6 +24,7 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics_path = self.path / "metrics.csv"
         self.config_path = self.path / _CONFIG
+        self.logs_path = self.path / "logs"
         self._failure_path = self.path / "failure.json"
 
     def __str__(self) -> str:

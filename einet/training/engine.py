@@ -12,8 +12,7 @@ import tensorflow as tf
 from einet import nests
 from einet.errors import EinetError, log
 from einet.learning import schedules
-from einet.learning.evaluation import Evaluation, Evaluator
-from einet.learning.kinds import evaluator_for, loop_for
+from einet.learning.evaluation import Evaluator
 from einet.learning.knowledge import Knowledge
 from einet.learning.loop import Stream
 from einet.learning.players import AgentPlayer, build_player
@@ -28,6 +27,7 @@ from einet.storage.files import Arrays
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 from einet.training.callbacks import Episode
+from einet.training.kinds import evaluator_for, loop_for
 
 _SECONDS_A_CALL = 0.5  # long enough to hide the call's cost, short enough to answer a signal
 _NEAR_THE_EDGE = 0.03  # as a share of the atoms' range
@@ -41,7 +41,8 @@ class Engine:
         self._env = env
         self._test_env = test_env
         self._config = config = record.scheduled
-        self._player = build_player(config, env)
+        self._player = build_player(config, env, record.spec)
+        self._record = record
         # TensorFlow names a traced function by a count of all that it has made so far, and the
         # name is part of the compilation cache's key. So trace before a resumed run differs.
         self._loop = loop_for(env, self._player, config)
@@ -69,7 +70,9 @@ class Engine:
         """Traced on first use, so that a resumed run takes its first step sooner."""
         if self._evaluator is None:
             config, env = self._config, self._test_env
-            player = self._player if env is self._env else build_player(config, env, self._env.spec)
+            player = (
+                self._player if env is self._env else build_player(config, env, self._record.spec)
+            )
             self._evaluator = evaluator_for(env, player, config, config.test_episode)
         return self._evaluator
 
@@ -114,11 +117,15 @@ class Engine:
         """The `train/` metrics since the last summary."""
         state, tally = self._state, self._state.tally
         self._state = state._replace(tally=Tally.empty(self._env.spec.n_picks))
-        metrics = {"reward": float(tally.reward / tally.steps), **self._values(tally)}
+        plays = self._record.logs is None
+        metrics = {"reward": float(tally.reward / tally.steps)} if plays else {}
+        if self._config.learns:
+            metrics |= tally.value_metrics()
         if self._env.spec.can_terminate:
             metrics |= tally.episode_metrics()
-        if self._config.learns:
+        if self._config.learns and plays:
             metrics["epsilon"] = float(schedules.epsilon(self._config, self.step))
+        if self._config.learns:
             metrics["learning_rate"] = float(schedules.learning_rate(self._config, self.step))
             metrics["parameter_sets"] = len(set(state.knowledge.leaders.numpy()))
         if self._config.exploration == "parameter_noise":
@@ -129,10 +136,8 @@ class Engine:
     def evaluate(self, between: Callable[[], None]) -> dict[str, float]:
         """The `test/` metrics of the averaged weights, on fresh episodes."""
         seed = Seed(self._config.seed).fold(Stream.TEST).fold(self._state.step)
-        evaluation = self.evaluator.run(self._state.knowledge.average, seed, between)
-        metrics = {**self._scores(evaluation), **self._values(evaluation.tally)}
-        if extra_metrics := getattr(self._test_env, "test_metrics", None):
-            metrics |= extra_metrics(metrics["reward"])
+        average, with_returns = self._state.knowledge.average, self._env.spec.can_terminate
+        metrics = self.evaluator.metrics(average, seed, between, with_returns)
         return {f"test/{name}": value for name, value in metrics.items()}
 
     def policy(self) -> dict[str, np.ndarray]:
@@ -154,28 +159,14 @@ class Engine:
         low, high = self._config.v_min, self._config.v_max
         if mean_q is None or not self._config.num_atoms or self._warned:
             return
+        mean_q -= float(self._state.knowledge.online.q_offset(self._config.gamma))
         if min(mean_q - low, high - mean_q) < _NEAR_THE_EDGE * (high - low):
             self._warned = True
             log.warning(
-                "Q-values average %.3g, at the edge of --V_MIN=%g and --V_MAX=%g. Returns beyond "
+                "Returns average %.3g, at the edge of --V_MIN=%g and --V_MAX=%g. Those beyond "
                 "these all look alike, so a wider range may learn more.",
                 *(mean_q, low, high),
             )
-
-    def _values(self, tally: Tally) -> dict[str, float]:
-        return tally.value_metrics() if self._config.learns else {}
-
-    def _scores(self, evaluation: Evaluation) -> dict[str, float]:
-        """The means over all episodes, and over those of each label."""
-        each = {"reward": evaluation.scores_per_step}
-        if self._env.spec.can_terminate:
-            each |= {"episode_length": np.array(evaluation.ends.age), "return": evaluation.returns}
-        labels = np.array(self.evaluator.labels)[np.asarray(evaluation.ends.label)]
-        means = {name: float(values.mean()) for name, values in each.items()}
-        for label in sorted(set(labels) - {""}):
-            tag = " ".join(label.split())  # a row of metrics.csv is one line
-            means |= {f"{name}/{tag}": float(x[labels == label].mean()) for name, x in each.items()}
-        return means
 
     def _warm_start(self, policy: Arrays) -> None:
         """Phases that had parameter sets of their own in the other run keep them."""

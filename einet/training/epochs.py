@@ -123,9 +123,10 @@ class Epochs:
     def _evaluate(self) -> None:
         self._pause.wait_for(self._prepare_evaluation())
         values = self.engine.evaluate(between=self._pause.check)
-        self._journal.write(self.progress.step, values)
-        score, best = values[self._headline], self.progress.best_score
-        if best is None or score > best:
+        if values:  # logs may leave nothing to evaluate on
+            self._journal.write(self.progress.step, values)
+        score, best = values.get(self._headline), self.progress.best_score
+        if best is None or score is None or score > best:
             best, self._best = score, self.engine.policy()
         self.progress = replace(
             self.progress, test_step=self.progress.step, test_score=score, best_score=best

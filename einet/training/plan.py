@@ -18,11 +18,11 @@ from einet.errors import InputError, log
 from einet.problem.spec import Spec
 from einet.storage.files import user_path
 from einet.storage.lock import locked
-from einet.storage.record import Record
+from einet.storage.record import LogSource, Record
 from einet.storage.run_folder import RunFolder
 
 _REPLAY_COPIES = 2  # the replay itself, and one more while it is saved or restored
-_KWARGS = {"env_kwargs", "test_env_kwargs"}
+_KWARGS = {"env_kwargs", "test_env_kwargs", "embed_tokens"}
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -34,6 +34,7 @@ class TaskFacts(NamedTuple):
     constrained: bool = False
     fixed_size: int | None = None  # of a vector environment that the user made
     has_rule: bool = True
+    logs: LogSource | None = None
 
     @classmethod
     def of(cls, env: Any, test_env: Any) -> TaskFacts:
@@ -92,7 +93,7 @@ def plan_run(
     if given.warm_start:
         given = replace(given, warm_start=str(user_path(given.warm_start).resolve()))
     if run_dir is None:
-        if not task.environment:
+        if not (task.environment or facts.logs):
             raise InputError("Give run_dir: einet cannot tell your own environments apart.")
         run_dir = _new_record(task, facts, given).default_folder()
     folder = RunFolder(run_dir)
@@ -140,12 +141,22 @@ def check_unchanged(folder: RunFolder, given: Settings, stored: Settings) -> Non
 
 
 def _new_record(task: TaskConfig, facts: TaskFacts, given: Config) -> Record:
-    config = presets.resolve(given, facts.spec)
-    return Record(task, facts.spec, config, config.total_reload, facts.constrained)
+    spec = facts.spec
+    if given.warm_start and (source := RunFolder(given.warm_start)).exists():
+        spec = replace(spec, encodings=source.record().spec.encodings)  # its weights expect them
+    config = presets.resolve(given, spec)
+    return Record(task, spec, config, config.total_reload, facts.constrained, logs=facts.logs)
 
 
 def _resumed_record(folder: RunFolder, task: TaskConfig, facts: TaskFacts, given: Config) -> Record:
     stored = folder.record()
+    if bool(facts.logs) != bool(stored.logs):
+        raise InputError(f"{folder} is a run on {'logs' if stored.logs else 'an environment'}.")
+    if facts.logs and stored.logs:
+        check_unchanged(folder, facts.logs.config, stored.logs.config)
+        if facts.logs.digest != stored.logs.digest:
+            raise InputError(f"{folder} began on other logs; use --WARM_START to go on with these.")
+        stored = replace(stored, logs=facts.logs)
     check_unchanged(folder, task, stored.task)
     if added := sorted(task.given().keys() & _KWARGS - stored.task.given().keys()):
         raise InputError(f"{flag(added[0])} must be left out to resume {folder}.")

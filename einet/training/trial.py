@@ -9,7 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from einet.learning.kinds import evaluator_for
 from einet.learning.loop import Stream
 from einet.learning.players import AgentPlayer, build_player
 from einet.learning.snapshots import Snapshot
@@ -18,6 +17,7 @@ from einet.problem.types import Action, complete
 from einet.storage.files import Arrays
 from einet.storage.record import Record
 from einet.training import runtime
+from einet.training.kinds import evaluator_for
 
 
 class Trial:

@@ -59,7 +59,13 @@ def test_dueling_averages_over_what_is_allowed():
         ({}, [1, 0], 4, 9, 3),
         ({"huber": 1}, [1, 0], 4, 5, 3),
         ({"huber": 5}, [1, 0], 4, 9, 3),
-        ({"num_atoms": 2}, np.log([1, 3, 1, 1]), [0.5, 0.5], np.log(16 / 3) / 2, np.log(4 / 3) / 2),
+        (
+            {"num_atoms": 2},
+            np.log([1, 1, 1, 3, 1, 1, 1, 1]),
+            [0.5, 0.5],
+            np.log(16 / 3) / 2,
+            np.log(4 / 3) / 2,
+        ),
     ],
 )
 def test_losses_and_errors_by_hand(settings, outputs, target, loss, error):
@@ -178,7 +184,6 @@ def test_a_hook_that_lets_items_in_late_does_not_bias_exploring():
         ({"num_atoms": 1}, "at least 2"),
         ({"num_atoms": 9, "v_min": 3, "v_max": 3}, "above --V_MIN"),
         ({"num_atoms": 9, "huber": 1}, "cross-entropy"),
-        ({"num_atoms": 9, "center_rate": 0.1}, "the atoms are fixed"),
         ({"v_max": 3}, "--V_MAX needs --NUM_ATOMS"),
         ({"temperature": 3}, "needs --EXPLORATION=softq"),
         ({"dueling": True, "layer": "a.py:b"}, "finished Q-values"),

@@ -1,21 +1,28 @@
-"""Chooses between the compiled and the hosted way to play an environment."""
+"""Chooses how to train on, and to evaluate on, each kind of task."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from einet.config.config import Config
+from einet.estimation.held_out import HeldOut
 from einet.hosts.simulator import Simulator
 from einet.learning.evaluation import Evaluator
 from einet.learning.hosted import HostedEvaluator, HostedLoop
+from einet.learning.logged import Logged, LoggedLoop
 from einet.learning.loop import Loop
-from einet.learning.players import Player
+from einet.learning.players import AgentPlayer, Player
 
 
 def loop_for(env: Any, player: Player, config: Config) -> Loop:
+    if isinstance(env, Logged):
+        return LoggedLoop(env, player, config)
     return (HostedLoop if isinstance(env, Simulator) else Loop)(env, player, config)
 
 
-def evaluator_for(env: Any, player: Player, config: Config, n_episodes: int) -> Evaluator:
+def evaluator_for(env: Any, player: Player, config: Config, n_episodes: int) -> Any:
+    if isinstance(env, Logged):
+        assert isinstance(player, AgentPlayer)
+        return HeldOut(env.logs, player)
     kind = HostedEvaluator if isinstance(env, Simulator) else Evaluator
     return kind(env, player, config, n_episodes)

@@ -1,0 +1,1 @@
+"""Logs of picks and rewards: reading, checking, ordering and writing. No TensorFlow."""

@@ -1,0 +1,151 @@
+"""Plans a run on logs, and keeps its checked copy of them in the run folder."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from einet.config.config import Config, Launch
+from einet.config.logs import OfflineConfig
+from einet.config.presets import network_settings
+from einet.config.settings import flag, require
+from einet.config.task import TaskConfig
+from einet.errors import InputError, log
+from einet.logs import survey
+from einet.logs.dialects import Names, names_from
+from einet.logs.ingest import ingest
+from einet.logs.store import ROWS, Logs
+from einet.problem.spec import Spec
+from einet.storage import files
+from einet.storage.record import SHAPING, LogSource, Record
+from einet.storage.run_folder import RunFolder
+from einet.training.plan import Plan, TaskFacts, plan_run
+from einet.training.session import Tasks
+
+# The settings of `Config` that are about playing, or about the replay of what was played.
+ONLINE_ONLY = (
+    *("preset", "slateq_strategy", "init_eps", "final_eps", "eps_decay", "eps_share"),
+    *("learn_from_fresh", "replay_sequences", "buffer_size", "warmup_steps", "async_envs"),
+    *("prioritized", "priority_alpha", "priority_beta", "noisy", "exploration", "temperature"),
+    *("history_len", "memory", "memory_width", "burn_in", "token_width", "test_episode"),
+)
+_DEFAULTS = {
+    "gamma": 0.95,
+    "lambda_step": 0.5,
+    "num_envs": 64,
+    "replay_sequences": 0,
+    "update_passes": 1,
+    "test_period": 2**31 - 1,  # so only at the end of an epoch
+}
+_PASSES_AN_EPOCH = 0.4
+_FEWEST_STEPS_AN_EPOCH = 5000
+
+
+def plan_offline(
+    source: OfflineConfig, given: Config, launch: Launch, run_dir: str | None, scratch: Path
+) -> tuple[Plan, Logs]:
+    """Reads the logs into `scratch`, unless none are named and the run has its copy."""
+    require(given.with_defaults().learns, given, "agent", "one that learns")
+    folder = RunFolder(run_dir) if run_dir else None
+    record = folder.record() if folder and folder.exists() else None
+    if folder and record and not record.logs:
+        raise InputError(f"{folder} is a run on an environment; --WARM_START can begin from it.")
+    if not (source.logs or record):
+        raise InputError("Give --LOGS, or the --RUN_DIR of a run on logs to resume.")
+    origin = record or _warm_source(given)
+    logs = None if source.logs or not folder else _copy_in(folder)
+    if source.logs:
+        source = replace(source, logs=tuple(str(files.user_path(x).resolve()) for x in source.logs))
+    source = source.over(
+        record.logs.config.given() if record and record.logs else {}
+    ).with_defaults()
+    if logs is None:
+        log.info("Reading %s.", ", ".join(source.logs))
+        logs = ingest(source, scratch, names_of(origin))
+    spec = record.spec if record else _spec(logs.split(1 - source.hold_out)[0], given, origin)
+    names = logs.contents.names
+    facts = TaskFacts(
+        spec, spec, logs=LogSource(source, logs.contents.digest, asdict(names) if names else None)
+    )
+    return plan_run(TaskConfig(), facts, given, launch, run_dir), logs
+
+
+def tasks_of(plan: Plan, logs: Logs) -> Tasks:
+    """What to learn from and what to estimate on. The caller holds the run folder's lock."""
+    from einet.learning.logged import Logged
+
+    assert plan.record.logs
+    if (copy := _copy_in(plan.folder)) is None:
+        home = plan.folder.logs_path
+        shutil.rmtree(home, ignore_errors=True)
+        home.mkdir()
+        shutil.move(logs.folder / ROWS, home / ROWS)
+        with (home / ROWS).open("rb") as file:
+            files.sync(file)
+        logs.contents.write(home)
+        copy = Logs.open(home)
+    parts = copy.split(1 - plan.record.logs.config.hold_out)
+    log.info("Learning from %s rows; %s are held out.", *(f"{len(part):,}" for part in parts))
+    return Tasks(*(Logged(part, plan.record.spec) for part in parts))
+
+
+def check_readable(logs: Logs, record: Record, subject: str) -> None:
+    """Refuses logs that the network of a run, which `subject` names, cannot read."""
+    if record.config.history_len or record.config.memory != "none":
+        raise InputError(f"{subject} has memory, of which logs hold no record.")
+    if record.constrained and not record.task.environment:
+        raise InputError(f"{subject} learnt under a hook that was given in Python.")
+    ours, theirs = survey.spec_of(logs), record.spec
+    sizes = {
+        "features of an item": (ours.item_bounds.size, theirs.item_bounds.size),
+        "features of the context": (
+            ours.context_bounds.size,
+            theirs.context_bounds.size if theirs.n_context or ours.n_context else 0,
+        ),
+        "picks": (ours.n_picks, theirs.n_picks),
+        "commands": (max(ours.n_commands, theirs.n_commands), theirs.n_commands),
+    }
+    if record.config.network == "VANILLA":
+        sizes["items and context elements"] = tuple(
+            (x.n_items, x.n_context) for x in (ours, theirs)
+        )  # type: ignore[assignment]
+    for name, (logged, learnt) in sizes.items():
+        if logged != learnt:
+            raise InputError(f"{subject} has {learnt} {name}, but the logs have {logged}.")
+
+
+def names_of(record: Record | None) -> Names | None:
+    """What a run's commands and features stand for, if its logs said so."""
+    return names_from(record.logs.names) if record and record.logs else None
+
+
+def _copy_in(folder: RunFolder) -> Logs | None:
+    with contextlib.suppress(OSError, ValueError):
+        logs, source = Logs.open(folder.logs_path), folder.record().logs
+        return logs if source and source.digest == logs.contents.digest else None
+    return None
+
+
+def _warm_source(given: Config) -> Record | None:
+    return RunFolder(given.warm_start).record() if given.warm_start else None
+
+
+def _spec(logs: Logs, given: Config, origin: Record | None) -> Spec:
+    """A warm start brings its way of reading features, and its network's settings as defaults."""
+    spec, defaults = survey.spec_of(logs), dict[str, Any](_DEFAULTS)
+    steps = max(_PASSES_AN_EPOCH * len(logs), _FEWEST_STEPS_AN_EPOCH)
+    defaults["train_episode"] = max(1, round(steps / spec.episode_steps))
+    defaults["buffer_size"] = (given.num_envs or defaults["num_envs"]) * (given.rollout_steps or 16)
+    if origin is None:
+        return replace(spec, defaults=defaults, encodings=survey.encodings_of(logs))
+    check_readable(logs, origin, f"{flag('warm_start')}={given.warm_start}")
+    kept = *network_settings(origin.config), *SHAPING, "normalize"
+    defaults |= {name: value for name, value in origin.config.given().items() if name in kept}
+    same = "item_bounds", "context_bounds", "n_commands", "encodings"
+    inherited = {name: getattr(origin.spec, name) for name in same}
+    return replace(
+        spec, defaults=defaults, can_stop=spec.can_stop or origin.spec.can_stop, **inherited
+    )

@@ -1,0 +1,54 @@
+"""einet collect [flags]
+
+Logs a trained run (--RUN_DIR) or a rule (--AGENT) at play, with the true probability of each pick.
+Task flags change the task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from einet.config.settings import Settings, setting
+from einet.config.task import TaskConfig
+from einet.errors import ExitStatus, InputError, log
+from einet.logs import writer
+from einet.storage.files import user_path
+from einet.training import runtime
+from run import flags, process, tasks
+from run.subjects import Subject, subject
+
+_option = partial(setting, group="Collection")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    out: str = _option(str, "A new .jsonl, .jsonl.gz or .parquet file.", default="logs.jsonl")
+    episodes: int = _option(int, "Episodes.", low=1, default=100)
+    epsilon: float = _option(float, "Share of the picks made at random.", high=1, default=0.2)
+    temperature: float = _option(float, "Draw a run's other picks from the softmax of Q over this.")
+    seed: int = _option(int, "Seed of the episodes, and the first part of their names.", default=0)
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = flags.parse(argv, __doc__, Subject, Options, TaskConfig)
+    options = arguments.get(Options).with_defaults()
+    writer.check_target(out := user_path(options.out))
+    task, record, arrays = subject(arguments.get(Subject), arguments.get(TaskConfig))
+    if options.temperature and record.config.agent in ("dummy", "greedy", "slateq"):
+        raise InputError(
+            f"--TEMPERATURE needs Q-values of picks, which {record.config.agent} lacks."
+        )
+
+    runtime.start(None)
+    from einet.training.collection import collect
+
+    how = options.episodes, options.seed, options.epsilon, options.temperature
+    n_rows = writer.write(collect(tasks.make(task), record, arrays, *how), out)
+    log.info("Wrote %s steps of %s episodes to %s.", f"{n_rows:,}", f"{options.episodes:,}", out)
+    return ExitStatus.DONE
+
+
+if __name__ == "__main__":
+    process.launch(main)

@@ -1,0 +1,104 @@
+"""einet estimate --LOGS=logs.jsonl --POLICY=uniform|given|RUN_DIR [flags]
+
+Estimates what a policy would earn, from the logs of another, with 95% intervals over episodes.
+"""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from einet.config.logs import LogConfig
+from einet.config.settings import Settings, setting
+from einet.errors import ExitStatus, InputError, log, require_extra
+from einet.estimation.report import estimate
+from einet.estimation.targets import GivenInLog, Target, Uniform
+from einet.logs.ingest import ingest
+from einet.logs.store import Contents, Logs
+from einet.reports import estimates
+from einet.storage.files import user_path
+from einet.storage.run_folder import RunFolder
+from einet.training import runtime
+from einet.training.offline import check_readable, names_of
+from run import flags, process, tasks
+
+_PLAIN: dict[str, Callable[[Contents], Target]] = {"uniform": Uniform, "given": GivenInLog}
+_GAMMA = 0.99
+
+_option = partial(setting, group="Estimate")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    policy: str = _option(
+        str,
+        "A run folder, uniform, or given (the log's target_propensities, by default).",
+    )
+    which: str = _option(str, "A run's weights: latest, best or a kept epoch.", default="latest")
+    temperature: float = _option(float, "Take the softmax of a run's Q over this, not its best.")
+    gamma: float = _option(float, f"Discount; by default the run's, or {_GAMMA}.", high=1)
+    seed: int = _option(int, "Seed of the models, the drawn slates and the bootstrap.", default=0)
+    json: bool = _option(bool, "Print the result as JSON.")
+    plot: str = _option(str, "Also draw it to this .png, .pdf or .svg file.")
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = flags.parse(argv, __doc__, LogConfig, Options)
+    source, options = arguments.get(LogConfig), arguments.get(Options).with_defaults()
+    if not source.logs:
+        raise InputError("Give --LOGS, the logs to estimate from.")
+    plain = _PLAIN.get((options.policy or "given").lower())
+    folder = None if plain else RunFolder(options.policy)
+    record = folder.record() if folder else None
+    if options.temperature and not (record and record.config.agent != "slateq"):
+        raise InputError("--TEMPERATURE needs --POLICY to name a run with Q-values of picks.")
+    if plot := options.plot and user_path(options.plot):
+        require_extra("matplotlib", "plot")
+        if plot.suffix not in (".png", ".pdf", ".svg") or not plot.absolute().parent.is_dir():
+            raise InputError(
+                f"--PLOT must be a .png, .pdf or .svg in a folder that exists: {plot}."
+            )
+    gamma = record.config.gamma if record else _GAMMA
+
+    with tempfile.TemporaryDirectory(prefix="einet-logs-") as scratch:
+        logs = ingest(source, Path(scratch), names_of(record))
+        if not (options.policy or logs.contents.has("target_propensities")):
+            raise InputError("Give --POLICY, a run folder or uniform: the log names no target.")
+        target = (
+            plain(logs.contents) if plain else _trained(RunFolder(options.policy), options, logs)
+        )
+        report = estimate(
+            logs, target, gamma if options.gamma is None else options.gamma, options.seed
+        )
+    if record and record.logs and record.logs.digest == logs.contents.digest:
+        report.warnings.append(
+            "The run learnt from these very logs, which flatters it: use others."
+        )
+
+    print(json.dumps(report.as_json()) if options.json else estimates.text(report), flush=True)
+    for warning in () if options.json else report.warnings:
+        log.warning("%s", warning)
+    if plot:
+        estimates.figure(report).savefig(plot, dpi=120)
+    return ExitStatus.DONE
+
+
+def _trained(folder: RunFolder, options: Options, logs: Logs) -> Target:
+    record, arrays = folder.record(), folder.policy(options.which)
+    check_readable(logs, record, f"--POLICY={folder}")
+    runtime.start(None)
+    from einet.estimation.trained import Trained
+    from einet.learning.players import build_agent
+    from einet.learning.snapshots import Snapshot
+
+    hook = tasks.make(record.task).allowed_after if record.constrained else None
+    agent = build_agent(record.config, record.spec, hook)
+    return Trained(agent, Snapshot.from_arrays(agent.network, arrays), options.temperature)
+
+
+if __name__ == "__main__":
+    process.launch(main)

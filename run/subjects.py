@@ -1,0 +1,59 @@
+"""From flags to who plays, and on what task: a trained run, or a rule."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from einet.config import presets
+from einet.config.config import RULE_AGENTS, Config
+from einet.config.settings import Settings, setting
+from einet.config.task import TaskConfig
+from einet.errors import InputError
+from einet.storage.files import Arrays
+from einet.storage.record import Record
+from einet.storage.run_folder import RunFolder
+from einet.training import runtime
+from run import tasks
+from run.planning import stored_task
+
+_option = partial(setting, group="Who plays")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject(Settings):
+    run_dir: str = _option(str, "A trained run.")
+    which: str = _option(str, "Its weights: latest, best or a kept epoch.", default="latest")
+    agent: str = _option(
+        str,
+        "A rule instead, on the run's task if there is one.",
+        choices=RULE_AGENTS,
+        aliases={"random": "dummy", "greedy_good": "greedy"},
+    )
+    train_step: int = _option(int, "Steps an episode; by default, as in training.", low=1)
+
+
+def subject(options: Subject, given: TaskConfig) -> tuple[TaskConfig, Record, Arrays]:
+    """The task to play, and the settings and weights of who plays it."""
+    options = options.with_defaults()
+    if not (options.run_dir or options.agent):
+        raise InputError("Give --RUN_DIR for a trained run, or --AGENT=greedy or dummy for a rule.")
+    folder = RunFolder(options.run_dir) if options.run_dir else None
+    if folder and given.environment in (None, folder.record().task.environment):
+        given = tasks.changed(tasks.tested_on(stored_task(folder)), given)
+    task = tasks.tested_on(tasks.resolve(given))
+    if task.is_plugin:
+        runtime.start(None)
+    spec = tasks.facts(task).spec
+    if folder is None or options.agent:
+        train_step = options.train_step or (folder and folder.record().config.train_step)
+        config = presets.resolve(Config(agent=options.agent, train_step=train_step), spec)  # type: ignore[arg-type]
+        return task, Record(task, spec, config, config.total_reload), {}
+    record = folder.record()
+    usual = spec.episode_steps if record.logs else record.config.train_step
+    config = replace(record.config, train_step=options.train_step or usual)
+    record = replace(record, config=config)
+    if not config.learns:
+        return task, record, {}
+    record.check_weights_fit(replace(record, spec=spec), f"--RUN_DIR={folder}")
+    return task, record, folder.policy(options.which)
