@@ -2,7 +2,7 @@ PYTHON ?= python3
 KILLS ?= 5
 BIN := .venv/bin
 
-.PHONY: install train test test-slow test-crash test-slurm test-install lint
+.PHONY: install train test test-slow test-crash test-slurm test-ray test-install lint
 
 install: .venv/.installed
 
@@ -26,6 +26,9 @@ test-crash: install
 
 test-slurm: install
 	bash tests/system/with_slurm.sh $(BIN)/python -m pytest -m slurm
+
+test-ray: install
+	bash tests/system/isolated.sh $(BIN)/python -m pytest -m ray
 
 test-install: install
 	$(BIN)/python -m pytest -m install

@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "einet/__init__.py").read_text("utf-8"))[0]
 ONNX = ["tf2onnx>=1.17"]
+RAY = ["ray[tune]>=2.61"]
 PLOT = ["matplotlib>=3.9", "pillow>=10"]
 
 setup(
@@ -31,11 +32,13 @@ setup(
     extras_require={
         "plot": PLOT,
         "onnx": ONNX,
+        "ray": RAY,
         "benchmark": ["stable-baselines3>=2.6"],
         "cuda": ["tensorflow[and-cuda]>=2.22,<3"],
         "dev": [
             *PLOT,
             *ONNX,
+            *RAY,
             "mpe2",
             "mypy",
             "onnxruntime",

@@ -18,6 +18,10 @@ class InputError(EinetError, ValueError):
     """A setting, file or argument is not valid. Nothing was changed."""
 
 
+class WorkerLostError(EinetError):
+    """Another process of the same run is gone. The run can go on from its last checkpoint."""
+
+
 class ExitStatus(IntEnum):
     """What a command's process tells the scheduler or sweep that started it."""
 

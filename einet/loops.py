@@ -21,6 +21,7 @@ class Program(Generic[Output]):
     def __init__(self, function: Callable[..., Output], *example: Any) -> None:
         self._function = function
         self._example = example
+        self._device = tf.zeros([]).device  # the caller's, on which it is to be compiled
         self.traced = self._trace()
 
     def __call__(self, *arguments: Any) -> Output:
@@ -36,10 +37,15 @@ class Program(Generic[Output]):
 
         return call
 
+    def blank_output(self) -> Output:
+        outputs = self.traced.structured_outputs
+        return tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), outputs)
+
     def compile(self) -> None:
         """Runs the example, so that no later call has to compile. It may be tried again."""
         try:
-            self(*self._example)
+            with tf.device(self._device):
+                self(*self._example)
         except tf.errors.OpError:
             self.traced = self._trace()  # TensorFlow remembers that the old trace failed
             raise
@@ -50,6 +56,22 @@ class Program(Generic[Output]):
 
         function = tf.function(program, jit_compile=True, autograph=False)
         return function.get_concrete_function(*tf.nest.flatten(self._example))
+
+
+class Writer(Generic[Carry]):
+    """A program that gives its first argument anew, and also writes to variables.
+
+    Compiling runs the example, which must not write, so the program has a switch.
+    """
+
+    def __init__(self, function: Callable[..., Carry], *example: Any) -> None:
+        def guarded(really: tf.Tensor, *arguments: Any) -> Carry:
+            return tf.cond(really, lambda: function(*arguments), lambda: arguments[0])
+
+        self.program = Program(guarded, tf.constant(False), *example)
+
+    def __call__(self, *arguments: Any) -> Carry:
+        return self.program(tf.constant(True), *arguments)
 
 
 def repeat(

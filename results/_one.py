@@ -53,7 +53,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _score(folder: RunFolder, task: TaskConfig) -> dict[str, Any]:
     """The mean over fresh episodes, and the margin of its 95% interval."""
-    runtime.start(None)
+    runtime.start()
     from einet.training.trial import Trial
 
     record = folder.record()

@@ -30,7 +30,7 @@ _GRIDS: dict[str, dict[str, tuple[float, ...]]] = {  # the first values are the 
 
 def main(argv: Sequence[str]) -> int:
     flags.parse(argv, __doc__)
-    runtime.start(None)
+    runtime.start()
     rows: list[list[Cell]] = []
     for rule, grid in _GRIDS.items():
         score = _scorer(rule)

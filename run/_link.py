@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from einet.config.config import Launch
+from einet.config.settings import Settings, setting
+from einet.errors import ExitStatus
+from einet.jobs import slurm
 from einet.jobs.chain import Chain
 from einet.storage.run_folder import RunFolder
 from einet.training.pause import Pause
@@ -12,12 +17,29 @@ from run.planning import TRAINING, Place, plan_from
 from run.train import train
 
 
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    srun: bool = setting(bool, "Train with a worker on each node of the job.", "Slurm")
+
+
 def main(argv: Sequence[str]) -> int:
     with Pause.on_signals() as pause:
-        arguments = flags.parse(argv, __doc__, *TRAINING, Place)
-        run_dir = arguments.get(Place).run_dir
-        chain = Chain(RunFolder(run_dir))
-        return chain.run_link(lambda: train(plan_from(arguments, run_dir, trains_here=True), pause))
+        arguments = flags.parse(argv, __doc__, *TRAINING, Place, Options)
+        folder = RunFolder(arguments.get(Place).run_dir)
+
+        def alone() -> int:
+            return train(plan_from(arguments, folder.path, trains_here=True), pause)
+
+        def with_workers() -> int:
+            """Unless the chief notes a failure, a worker that dies is a job like any that ends."""
+            launch = arguments.get(Launch)
+            command = [*process.command("train"), f"--RUN_DIR={folder}", *launch.as_flags()]
+            status = slurm.run_workers(command, pause)
+            if status in (ExitStatus.DONE, ExitStatus.BAD_INPUT):
+                return status
+            return ExitStatus.FAILED if folder.failure() else ExitStatus.PAUSED
+
+        return Chain(folder).run_link(with_workers if arguments.get(Options).srun else alone)
 
 
 if __name__ == "__main__":

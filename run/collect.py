@@ -41,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
             f"--TEMPERATURE needs Q-values of picks, which {record.config.agent} lacks."
         )
 
-    runtime.start(None)
+    runtime.start()
     from einet.training.collection import collect
 
     how = options.episodes, options.seed, options.epsilon, options.temperature

@@ -90,7 +90,7 @@ def main(argv: Sequence[str]) -> int:
 def _trained(folder: RunFolder, options: Options, logs: Logs) -> Target:
     record, arrays = folder.record(), folder.policy(options.which)
     check_readable(logs, record, f"--POLICY={folder}")
-    runtime.start(None)
+    runtime.start()
     from einet.estimation.trained import Trained
     from einet.learning.players import build_agent
     from einet.learning.snapshots import Snapshot

@@ -45,7 +45,7 @@ def main(argv: Sequence[str]) -> int:
         if not gif.absolute().parent.is_dir() or gif.is_dir():
             raise InputError(f"--GIF must be a file in a folder that exists, not {options.gif}.")
 
-    runtime.start(None)
+    runtime.start()
     from einet.training.trial import Trial
 
     env = tasks.make(task)

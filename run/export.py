@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
     paths = {"saved_model": out, "onnx": Path(f"{out}.onnx")}
     wanted = [path for name, path in paths.items() if options.format in ("both", name)]
 
-    runtime.start(None)
+    runtime.start()
     from einet.export import targets
     from einet.policy import Policy
 

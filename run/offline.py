@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
         plan, logs = offline.plan_offline(*given, arguments.get(Place).run_dir, Path(scratch))
 
         def make_tasks() -> Tasks:
-            runtime.start(plan.launch.gpu_option)
+            runtime.start(plan.launch)
             return offline.tasks_of(plan, logs)
 
         with Pause.on_signals() as pause:

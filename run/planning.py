@@ -48,15 +48,18 @@ def plan_from(
 ) -> Plan:
     """Flags that are left out come from the run in `run_dir`, if there is one."""
     task = arguments.get(TaskConfig)
+    n_devices = 1
     if run_dir == "":
         raise InputError("--RUN_DIR must name a folder, not be empty.")
     if run_dir is not None and (folder := RunFolder(run_dir)).exists():
         stored = stored_task(folder)
         check_unchanged(folder, task, stored)
-        task = task.over(stored.given())
+        task, n_devices = task.over(stored.given()), folder.record().config.num_devices
     task, config, launch = tasks.resolve(task), arguments.get(Config), arguments.get(Launch)
     if trains_here and task.is_plugin:
-        runtime.start(launch.gpu_option)  # before the user's code can use TensorFlow
+        runtime.start(
+            launch, config.num_devices or n_devices
+        )  # before the user's code can use TensorFlow
     return plan_run(task, tasks.facts(task), config, launch, run_dir, memory)
 
 

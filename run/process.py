@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from einet.errors import EinetError, ExitStatus, InputError, log
+from einet.errors import EinetError, ExitStatus, InputError, WorkerLostError, log
 
 Main = Callable[[Sequence[str]], int]
 
@@ -37,6 +37,9 @@ def guarded(main: Main, argv: Sequence[str]) -> int:
     except InputError as error:
         log.error("%s", error)
         return ExitStatus.BAD_INPUT
+    except WorkerLostError as error:
+        log.error("%s", error)
+        return ExitStatus.PAUSED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return ExitStatus.FAILED
     except (EinetError, OSError) as error:

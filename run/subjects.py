@@ -43,7 +43,7 @@ def subject(options: Subject, given: TaskConfig) -> tuple[TaskConfig, Record, Ar
         given = tasks.changed(tasks.tested_on(stored_task(folder)), given)
     task = tasks.tested_on(tasks.resolve(given))
     if task.is_plugin:
-        runtime.start(None)
+        runtime.start()
     spec = tasks.facts(task).spec
     if folder is None or options.agent:
         train_step = options.train_step or (folder and folder.record().config.train_step)

@@ -10,13 +10,14 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from einet.config.settings import Settings, setting
+from einet.config.settings import Settings, require, setting
 from einet.errors import ExitStatus, InputError, log
 from einet.jobs import slurm
 from einet.jobs.chain import Chain
 from einet.jobs.slurm import Resources
 from einet.training.plan import Plan
 from run import flags, process
+from run.flags import Arguments
 from run.planning import TRAINING, Place, plan_from
 
 
@@ -28,6 +29,7 @@ class DryRun(Settings):
 def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Resources, DryRun, *TRAINING, Place)
     resources = arguments.get(Resources)
+    arguments = with_devices(arguments)
     plan = plan_from(arguments, arguments.get(Place).run_dir, resources.memory_bytes)
     chain = Chain(plan.folder)
     script = job_script(plan, resources)
@@ -48,8 +50,23 @@ def main(argv: Sequence[str]) -> int:
     return ExitStatus.DONE
 
 
+def with_devices(arguments: Arguments) -> Arguments:
+    """On several nodes, --NUM_DEVICES is by default one for each GPU, or else for each node."""
+    resources = arguments.get(Resources).with_defaults()
+    if resources.nodes == 1 or arguments.values.get("num_devices"):
+        return arguments
+    n_devices = resources.nodes * (resources.gpus or 1)
+    return Arguments({**arguments.values, "num_devices": n_devices}, arguments.words)
+
+
 def job_script(plan: Plan, resources: Resources) -> str:
     command = [*process.command("_link"), *plan.launch.as_flags()]
+    if (nodes := resources.nodes or 1) > 1:
+        config, n_devices = plan.record.config, nodes * (resources.gpus or 1)
+        require(
+            config.num_devices == n_devices, config, "num_devices", f"{n_devices} on these nodes"
+        )
+        command.append("--SRUN")
     return Chain(plan.folder).script(resources, command, plan.record.flags())
 
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ from typing import Any
 from einet.config.config import Config, Launch
 from einet.config.settings import Settings, flag, setting
 from einet.config.task import TaskConfig
-from einet.errors import ExitStatus, InputError, log
-from einet.jobs import pool, search, slurm
+from einet.errors import ExitStatus, InputError, log, require_extra
+from einet.jobs import pool, search, slurm, tuning
 from einet.jobs.chain import Chain, ChainArray
 from einet.jobs.search import Search
 from einet.jobs.slurm import Resources
@@ -29,12 +29,13 @@ from einet.jobs.status import statuses
 from einet.reports.groups import group_runs, headline, ranking
 from einet.storage.files import user_path
 from einet.storage.record import RUNS, short_hash
+from einet.storage.run_folder import RunFolder
 from einet.training.pause import Pause, Paused
 from einet.training.plan import Plan
 from run import flags, process
 from run.flags import Arguments
 from run.planning import TRAINING, plan_from
-from run.submit import DryRun, job_script
+from run.submit import DryRun, job_script, with_devices
 
 _SWEEPABLE = TaskConfig.declared() | Config.declared()
 _SECONDS_A_POLL = 10
@@ -54,6 +55,7 @@ class Options(Settings):
     sweep_dir: str = _sweep(str, "Where the runs go; by default under results/runs/sweeps.")
     jobs: int = _sweep(int, "Local processes; by default one per GPU, or else per core.", low=1)
     slurm: bool = _sweep(bool, "Run as a Slurm array of chains.")
+    tune: bool = _sweep(bool, "Run on Ray Tune, at --RAY_ADDRESS, and stop poor settings early.")
     wait: bool = _sweep(bool, "With --SLURM, wait for the chains to end.", default=True)
 
 
@@ -61,9 +63,13 @@ def main(argv: Sequence[str]) -> int:
     with Pause.on_signals() as pause:
         arguments = flags.parse(argv, __doc__, Options, Resources, DryRun, *TRAINING)
         options, resources = arguments.get(Options).with_defaults(), arguments.get(Resources)
-        if resources.given() and not options.slurm:
-            raise InputError(f"{flag(next(iter(resources.given())))} needs --SLURM.")
-        home, plans = _plan(arguments, options)
+        if options.slurm and options.tune:
+            raise InputError("Give either --SLURM or --TUNE, not both.")
+        of_slurm = [name for name in resources.given() if not (options.tune and name == "gpus")]
+        if of_slurm and not options.slurm:
+            raise InputError(f"{flag(of_slurm[0])} needs --SLURM.")
+        address = arguments.values.pop("ray_address") if options.tune else None
+        home, plans = _plan(with_devices(arguments), options)
         unfinished = [plan for plan in plans if not plan.is_done()]
         log.info("%d runs in %s, %d of them unfinished.", len(plans), home, len(unfinished))
         if arguments.get(DryRun).dry_run:
@@ -73,6 +79,9 @@ def main(argv: Sequence[str]) -> int:
         try:
             if options.slurm:
                 _run_on_slurm(home, unfinished, resources, pause if options.wait else None)
+            elif options.tune:
+                pause.after(arguments.get(Launch).max_minutes)
+                _run_on_tune(plans, address, options.jobs, resources.gpus or 0, pause)
             else:
                 pause.after(arguments.get(Launch).max_minutes)
                 run_here(unfinished, options.jobs, pause)
@@ -157,6 +166,33 @@ def _run_on_slurm(
             time.sleep(1)
 
 
+def _run_on_tune(
+    plans: Sequence[Plan], address: str | None, n_jobs: int | None, gpus: int, pause: Pause
+) -> None:
+    """Finished settings take part too, as the ones to beat."""
+    require_extra("ray", "ray")
+    by_setting: dict[Path, list[Plan]] = {}
+    for plan in plans:
+        if not _was_stopped(plan):
+            plan.prepare()
+            by_setting.setdefault(plan.folder.path.resolve().parent, []).append(plan)
+    groups = sorted(by_setting.values(), key=lambda seeds: not all(x.is_done() for x in seeds))
+    if all(plan.is_done() for seeds in groups for plan in seeds):
+        return
+    trials = [
+        tuning.Trial([RunFolder(x.folder.path.resolve()) for x in seeds], seeds[0].target_epochs)
+        for seeds in groups
+    ]
+    launch = replace(plans[0].launch, max_minutes=None)  # type: ignore[arg-type]
+    tuning.run_all(
+        [*process.command("train"), *launch.as_flags()], trials, address, n_jobs, gpus, pause
+    )
+
+
+def _was_stopped(plan: Plan) -> bool:
+    return (plan.folder.path.parent / tuning.STOPPED).exists() and not plan.is_done()
+
+
 def _any_alive(chains: Sequence[Chain]) -> bool:
     try:
         queue = slurm.queue()
@@ -173,7 +209,10 @@ def _conclude(home: Path, plans: Sequence[Plan]) -> int:
         groups = group_runs(done, tag)
         print(ranking(groups, tag).text())
         (home / "ranking.csv").write_text(ranking(groups, tag, plain=True).csv(), "utf-8")
-    others = statuses([plan.folder for plan in plans if plan.folder not in done])
+    if stopped := [plan.folder for plan in plans if _was_stopped(plan)]:
+        names = dict.fromkeys(folder.path.parent.name for folder in stopped)
+        log.info("Stopped early, and not ranked: %s.", ", ".join(names))
+    others = statuses([plan.folder for plan in plans if plan.folder not in done + stopped])
     for status in others:
         log.warning("%s is not ranked: %s. %s", status.folder, status.state, status.note)
     if any(status.state == "failed" for status in others):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from einet.errors import ExitStatus, log
-from einet.training import runtime
+from einet.training import cluster, runtime
 from einet.training.pause import Pause
 from einet.training.plan import Plan
 from einet.training.session import Session, Tasks
@@ -28,10 +28,19 @@ def main(argv: Sequence[str]) -> int:
 
 
 def train(plan: Plan, pause: Pause) -> int:
+    n_devices = plan.record.config.num_devices
+
     def make_tasks() -> Tasks:
-        runtime.start(plan.launch.gpu_option)
+        runtime.start(plan.launch, n_devices)
         return tasks.make_both(plan.record.task)
 
+    if n_devices > 1 and (workers := cluster.find()) and workers.worker:
+        if not plan.is_done():
+            env = make_tasks().train
+            from einet.training.workers import follow
+
+            follow(env, plan)
+        return ExitStatus.DONE
     return run_session(plan, make_tasks, pause)
 
 

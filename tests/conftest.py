@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from einet.training import runtime
+from einet.training import devices, runtime
 from run import process
 from run.__main__ import main
 
@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("tests.helpers")
 # As the commands do; compiling is most of the suite's time.
 os.environ.setdefault("XLA_FLAGS", runtime.CPU_COMPILER_FLAGS)
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+devices.split_cpu(2)  # before any test can start TensorFlow
 
 
 @pytest.fixture(scope="session", autouse=True)

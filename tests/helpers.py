@@ -34,6 +34,22 @@ SMALL_RUN = [
 ]
 
 
+# Enough for `tests.tasks:Sides` to be learnt.
+SIDES_RUN = [
+    "--ENVIRONMENT=tests.tasks:Sides",
+    "--NUM_ENVS=16",
+    "--ROLLOUT_STEPS=4",
+    "--BUFFER_SIZE=1000",
+    "--BATCH_SIZE=64",
+    "--UPDATE_PASSES=1",
+    "--noITEM_PAIRS",
+    "--LEARNING_RATE=0.01",
+    "--GAMMA=0.5",
+    "--TRAIN_EPISODE=600",
+    "--TOTAL_RELOAD=4",
+]
+
+
 def start(command, *arguments, **options):
     """Starts a real command in a process of its own."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}

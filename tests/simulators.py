@@ -1,5 +1,8 @@
 """Tiny Gymnasium tasks."""
 
+import os
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -45,3 +48,17 @@ class Doors(gymnasium.Env):
         self.sign, self.depth = int(self.np_random.integers(2)), self.depth + 1
         won = right and self.depth == 3
         return (self.sign, self.depth), self.prize * won, bool(won or not right), False, {}
+
+
+class WatchedDoors(Doors):
+    """Each process that plays for a while leaves a file named by its id."""
+
+    def __init__(self, folder):
+        super().__init__(prize=1)
+        self.folder, self.n_steps = Path(folder), 0
+
+    def step(self, action):
+        if (self.n_steps % 50) == 49:
+            (self.folder / str(os.getpid())).touch()
+        self.n_steps += 1
+        return super().step(action)

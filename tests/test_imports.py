@@ -13,6 +13,7 @@ from tests.helpers import ROOT
 LAYERS = [
     "einet.errors",
     "einet.plugins",
+    "einet.rays",
     "einet.loops",
     "einet.nests",
     "einet.problem",

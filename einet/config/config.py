@@ -33,6 +33,7 @@ _network = partial(setting, group="Network")
 _learner = partial(setting, group="Learner")
 _switch = partial(setting, group="Switches", switch=True)
 _detail = partial(setting, group="Switches")
+_scale = partial(setting, group="Scaling out")
 _length = partial(setting, int, group="Run", low=1)
 _upkeep = partial(setting, group="Evaluation and checkpoints", fixed=False)
 
@@ -161,6 +162,21 @@ class Config(Settings):
     burn_in: int = _detail(int, "lstm: steps replayed only to refresh the summary.", high=1000)
     token_width: int = _detail(int, "Tasks with tokens: width of an embedding.", low=1, high=4096)
 
+    num_devices: int = _scale(
+        int,
+        "Replicas, on all nodes together, that share each update.",
+        low=1,
+        high=4096,
+        default=1,
+        switch=True,
+    )
+    num_workers: int = _scale(
+        int, "Ray actors that play a Gymnasium task for the learner.", high=4096, fixed=False
+    )
+    ray_address: str = _scale(
+        str, "A Ray cluster's host:port, or auto; by default local, a Ray of its own.", fixed=False
+    )
+
     train_step: int = _length("Steps an episode.")
     train_episode: int = _length("Episodes a reload epoch, over all environments together.")
     total_reload: int = _length("Reload epochs a run; raise it to extend one.", default=10)
@@ -199,6 +215,9 @@ class Launch(Settings):
     )
     catch_up: bool = setting(bool, "Run missing earlier epochs first.", "Run", default=True)
     max_minutes: float = setting(float, "Save and pause after this long.", "Run", positive=True)
+    device: str = setting(
+        str, "cpu, or the numbers of the GPUs to use, as in 2,3; by default the first ones.", "Run"
+    )
     gpu_option: float = setting(
         float, "Share of GPU memory to take; by default, as needed.", "Run", positive=True, high=1
     )

@@ -38,6 +38,7 @@ class Simulator:
 
     def __init__(self, make: Callable[[], Any], sample: Any, embed_tokens: bool = False) -> None:
         self.make = make
+        self.embed_tokens = embed_tokens
         sample = as_single(sample)
         if isinstance(sample, VectorEnv):
             self.fixed_size: int | None = sample.num_envs

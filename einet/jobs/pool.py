@@ -28,12 +28,12 @@ class Slot(NamedTuple):
 def slots(n_jobs: int | None = None) -> list[Slot]:
     """By default one for each GPU, or else for each core. They share out the cores evenly."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    gpus = _gpus()
-    n_jobs = n_jobs or len(gpus) or len(cores) or os.cpu_count() or 1
+    names = gpus()
+    n_jobs = n_jobs or len(names) or len(cores) or os.cpu_count() or 1
     return [
         Slot(
             frozenset(cores[i::n_jobs] if n_jobs <= len(cores) else ()),
-            gpus[i % len(gpus)] if gpus else None,
+            names[i % len(names)] if names else None,
         )
         for i in range(n_jobs)
     ]
@@ -50,13 +50,13 @@ def run_all(
             pause.check()
             while waiting and free:
                 folder, slot = waiting.pop(0), free.pop(0)
-                running[_start(command, folder, slot)] = folder, slot
+                running[start(command, folder, slot)] = folder, slot
             time.sleep(0.1)
             for process in [process for process in running if process.poll() is not None]:
                 folder, slot = running.pop(process)
                 free.append(slot)
                 n_ended = len(folders) - len(waiting) - len(running)
-                log.info("[%d/%d] %s: %s", n_ended, len(folders), folder, _verdict(process, folder))
+                log.info("[%d/%d] %s: %s", n_ended, len(folders), folder, verdict(process, folder))
     finally:
         for process in running:
             process.terminate()
@@ -64,7 +64,7 @@ def run_all(
             process.wait()
 
 
-def _start(command: Sequence[str], folder: RunFolder, slot: Slot) -> subprocess.Popen[bytes]:
+def start(command: Sequence[str], folder: RunFolder, slot: Slot) -> subprocess.Popen[bytes]:
     gpu = {} if slot.gpu is None else {"CUDA_VISIBLE_DEVICES": slot.gpu}
     with (folder.path / LOG_NAME).open("ab") as output:
         return subprocess.Popen(
@@ -77,16 +77,16 @@ def _start(command: Sequence[str], folder: RunFolder, slot: Slot) -> subprocess.
         )
 
 
-def _verdict(process: subprocess.Popen[bytes], folder: RunFolder) -> str:
+def verdict(process: subprocess.Popen[bytes], folder: RunFolder) -> str:
     if process.returncode in (ExitStatus.DONE, ExitStatus.PAUSED):
         return ExitStatus(process.returncode).name.lower()
-    verdict = f"ended with status {process.returncode}; see {folder.path / LOG_NAME}"
+    ending = f"ended with status {process.returncode}; see {folder.path / LOG_NAME}"
     if not (folder.failure() or is_locked(folder.path)):  # it could not leave a note itself
-        folder.note_failure(f"It {verdict}.")
-    return verdict
+        folder.note_failure(f"It {ending}.")
+    return ending
 
 
-def _gpus() -> list[str]:
+def gpus() -> list[str]:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in visible.split(",") if name not in ("", "-1")]
     if not shutil.which("nvidia-smi"):

@@ -6,7 +6,9 @@ import itertools
 import os
 import re
 import shlex
+import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +17,7 @@ from typing import NamedTuple
 
 from einet.config.settings import Settings, flag, setting
 from einet.errors import EinetError, InputError
+from einet.training.pause import Pause
 
 _LONGEST_WARNING = 120  # seconds between SIGUSR1 and the time limit
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
@@ -39,9 +42,10 @@ class Resources(Settings):
     time: str = _slurm(
         str, "Each job's time limit: minutes, H:MM:SS or D-H:MM:SS.", default="1:00:00"
     )
-    gpus: int = _slurm(int, "GPUs a job.", default=0)
-    cpus: int = _slurm(int, "Cores a job.", low=1, default=2)
-    memory: str = _slurm(str, "Memory a job, such as 8G.", default="4G")
+    nodes: int = _slurm(int, "Nodes a job, each with one worker of the run.", low=1, default=1)
+    gpus: int = _slurm(int, "GPUs a node.", default=0)
+    cpus: int = _slurm(int, "Cores a node.", low=1, default=2)
+    memory: str = _slurm(str, "Memory a node, such as 8G.", default="4G")
     setup: tuple[str, ...] = _slurm(
         str, "A line of shell to run first, such as 'module load cuda'.", many=True, default=()
     )
@@ -67,6 +71,8 @@ class Resources(Settings):
             "--partition": job.partition,
             "--account": job.account,
             "--time": job.time,
+            "--nodes": job.nodes > 1 and job.nodes,
+            "--ntasks-per-node": job.nodes > 1 and 1,
             "--gres": job.gpus and f"gpu:{job.gpus}",
             "--cpus-per-task": job.cpus,
             "--mem": f"{job.memory_bytes // 2**20}M",
@@ -109,6 +115,18 @@ def submit(script: Path, log: Path, *options: str) -> str:
     options = (*_options_of(os.fsdecode(script.read_bytes())), *options, f"--output={pattern}")
     reply = _call("sbatch", "--parsable", *options, str(script))
     return reply.strip().partition(";")[0]
+
+
+def run_workers(command: Sequence[str], pause: Pause) -> int:
+    """Runs `command` on each node of this job, until all end or one fails. Passes on a pause."""
+    cpus = os.environ.get("SLURM_CPUS_PER_TASK", "1")  # which srun does not inherit
+    with subprocess.Popen(
+        ["srun", "--kill-on-bad-exit=1", f"--cpus-per-task={cpus}", *command]
+    ) as srun:
+        while srun.poll() is None and not pause.reason:
+            time.sleep(0.2)
+        srun.send_signal(signal.SIGUSR1)
+        return srun.wait()
 
 
 def own_job_id() -> str | None:

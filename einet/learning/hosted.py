@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from einet.learning.players import Player
 from einet.learning.rollout import Ends, Rollout
 from einet.learning.snapshots import Snapshot
 from einet.learning.stages import FOREVER, HostedStage
-from einet.loops import Program
+from einet.loops import Program, Writer
 from einet.problem.seeds import Seed
 
 MOST_TEST_ENVS = 64
@@ -34,6 +35,17 @@ class HostedLoop(Loop):
         self._tick = 0  # that the environments stand at
         super().__init__(env, player, config)
 
+    @functools.cached_property
+    def programs(self) -> tuple[Program[Any], ...]:
+        return *self.playing_programs, self._absorb.program
+
+    @functools.cached_property
+    def playing_programs(self) -> tuple[Program[Any], ...]:
+        def settings(seed: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return Seed(seed).fold(Stream.PLAY).stream, schedules.epsilon(self._config, step)
+
+        return Program(settings, self.first.seed, self.first.step), self._stage.program
+
     @property
     def labels(self) -> list[str]:
         return self._stage.batch.labels
@@ -42,7 +54,7 @@ class HostedLoop(Loop):
         for _ in range(max_iterations):
             if state.step >= until:
                 break
-            state = self._absorb(state, *self.play(state), tf.constant(True))
+            state = self._absorb(state, *self.play(state))
         return state
 
     def close(self) -> None:
@@ -53,31 +65,24 @@ class HostedLoop(Loop):
         if restored := tick != self._tick:
             self._stage.start(Seed(state.seed, tick).fold(Stream.START))
         self._tick = tick + self._config.rollout_steps
-        stream, epsilon = self._settings(state.seed, state.step)
+        stream, epsilon = self.playing_programs[0](state.seed, state.step)
         now = state.knowledge.online, state.episodes, Seed(stream, tick)
         following, rollout = self._stage.play(*now, epsilon, restored)
         self._env.spec.check_termination(np.any(rollout.rows.terminated))
         return following, rollout
 
+    def blank_rollout(self) -> Rollout:
+        return self._stage.blank_rollout()
+
     def _start(self) -> Episodes:
         return self._stage.first
 
-    def _trace(self) -> tuple[Program[Any], ...]:
-        def settings(seed: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return Seed(seed).fold(Stream.PLAY).stream, schedules.epsilon(self._config, step)
+    @functools.cached_property
+    def _absorb(self) -> Writer[LoopState]:
+        def absorb(state: LoopState, following: Episodes, rollout: Rollout) -> LoopState:
+            return self.digest(self.count(state, following, rollout), rollout)
 
-        def absorb(
-            state: LoopState, following: Episodes, rollout: Rollout, really: tf.Tensor
-        ) -> LoopState:
-            def digested() -> LoopState:
-                return self.digest(self.count(state, following, rollout), rollout)
-
-            return tf.cond(really, digested, lambda: state)  # compiling must not write to replay
-
-        first, blank = self.first, self._stage.blank_rollout()
-        self._settings = Program(settings, first.seed, first.step)
-        self._absorb = Program(absorb, first, first.episodes, blank, tf.constant(False))
-        return self._stage.program, self._settings, self._absorb
+        return Writer(absorb, self.first, self.first.episodes, self.blank_rollout())
 
 
 class HostedEvaluator(Evaluator):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,8 @@ class LoggedLoop(Loop):
         seen = tf.nest.map_structure(lambda x: x[0], self._read(0).observation)
         return Episodes((), seen, age, ended, score)
 
-    def _trace(self) -> tuple[Program[Any], ...]:
+    @functools.cached_property
+    def programs(self) -> tuple[Program[Any], ...]:
         config, learner = self._config, self.learner
         assert learner
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from einet import nests
 from einet.config.config import Config
 from einet.learning import episodes, schedules
 from einet.learning.episodes import Episodes, blank_row
@@ -18,6 +20,8 @@ from einet.learning.rollout import Ends, Rollout, roll_out
 from einet.learning.tally import Tally
 from einet.loops import Program
 from einet.problem.seeds import Seed
+from einet.storage.checkpoints import REPLAY, STATE
+from einet.storage.files import Arrays
 
 
 class Stream(IntEnum):
@@ -29,6 +33,7 @@ class Stream(IntEnum):
     TEST = 3
     EVALUATE = 4
     COLLECT = 5
+    REPLICA = 6
 
 
 class LoopState(NamedTuple):
@@ -44,7 +49,7 @@ class LoopState(NamedTuple):
 
 
 class Loop:
-    """Trains on a batched environment. It is traced once, when it is made."""
+    """Trains on a batched environment."""
 
     def __init__(self, env: Any, player: Player, config: Config) -> None:
         self._env = env
@@ -64,7 +69,16 @@ class Loop:
         if isinstance(player, AgentPlayer):
             example = blank_row(start.observation, env.spec, self.first.episodes.memory)
             self.learner = Learner(player.agent, config, example)
-        self.programs = self._trace()
+
+    @functools.cached_property
+    def programs(self) -> tuple[Program[Any], ...]:
+        """Those that `advance` runs."""
+        return (Program(self._advance, self.first, tf.constant(0, tf.int64), tf.constant(0)),)
+
+    @functools.cached_property
+    def playing_programs(self) -> tuple[Program[Any], ...]:
+        """Those that `play` runs."""
+        return (Program(self._roll_out, self.first),)
 
     @property
     def labels(self) -> Sequence[str]:
@@ -73,6 +87,23 @@ class Loop:
     def advance(self, state: LoopState, until: int, max_iterations: int) -> LoopState:
         """Iterates until the step reaches `until`, but at most `max_iterations` times."""
         return self.programs[0](state, tf.constant(until, tf.int64), tf.constant(max_iterations))
+
+    def play(self, state: LoopState) -> tuple[Episodes, Rollout]:
+        """The first part of an iteration alone."""
+        return self.playing_programs[0](state)
+
+    def blank_rollout(self) -> Rollout:
+        return self.playing_programs[0].blank_output()[1]
+
+    def parts(self, state: LoopState) -> dict[str, Arrays]:
+        """The files of a checkpoint from which `restore` gives the state back."""
+        replay = {REPLAY: self.learner.replay.to_arrays(int(state.tick))} if self.learner else {}
+        return {STATE: nests.to_arrays(state), **replay}
+
+    def restore(self, read: Callable[[str], Arrays]) -> LoopState:
+        if self.learner:
+            self.learner.replay.restore(read(REPLAY))
+        return nests.from_arrays(self.first, read(STATE))
 
     def close(self) -> None:
         """Nothing is open."""
@@ -100,17 +131,7 @@ class Loop:
         return played._replace(knowledge=knowledge, tally=tally)
 
     def collect(self, state: LoopState) -> tuple[LoopState, Rollout]:
-        """Plays every environment for `rollout_steps` rows with the online weights."""
-        config, online = self._config, state.knowledge.online
-        following, rollout = roll_out(
-            self._env,
-            self._player.actor(online, schedules.epsilon(config, state.step)),
-            state.episodes,
-            Seed(state.seed, state.tick, config.num_envs).fold(Stream.PLAY),
-            config.rollout_steps,
-            config.train_step,
-            self._player.value_shape,
-        )
+        following, rollout = self._roll_out(state)
         return self.count(state, following, rollout), rollout
 
     def count(self, state: LoopState, following: Episodes, rollout: Rollout) -> LoopState:
@@ -129,8 +150,18 @@ class Loop:
         seed = Seed(self._config.seed, 0, self._config.num_envs)
         return episodes.start(self._env, seed.fold(Stream.START))
 
-    def _trace(self) -> tuple[Program[Any], ...]:
-        return (Program(self._advance, self.first, tf.constant(0, tf.int64), tf.constant(0)),)
+    def _roll_out(self, state: LoopState) -> tuple[Episodes, Rollout]:
+        """Plays every environment for `rollout_steps` rows with the online weights."""
+        config = self._config
+        return roll_out(
+            self._env,
+            self._player.actor(state.knowledge.online, schedules.epsilon(config, state.step)),
+            state.episodes,
+            Seed(state.seed, state.tick, config.num_envs).fold(Stream.PLAY),
+            config.rollout_steps,
+            config.train_step,
+            self._player.value_shape,
+        )
 
     def _advance(self, state: LoopState, until: tf.Tensor, max_iterations: tf.Tensor) -> LoopState:
         _, state = tf.while_loop(

@@ -29,7 +29,8 @@ class PrioritizedReplay(Replay):
 
     def store(self, rows: Row, tick: tf.Tensor) -> None:
         super().store(rows, tick)
-        highest = tf.where(tick == 0, 1.0, tf.reduce_max(self._priorities))
+        highest = tf.reduce_max(self._priorities)
+        highest = tf.where(highest > 0, highest, 1.0)
         n_steps = rows.reward.shape[0] - 1
         self._write(self.newest(tick + n_steps, n_steps), tf.fill([n_steps, self._n_envs], highest))
 

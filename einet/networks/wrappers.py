@@ -155,6 +155,8 @@ class Typed(Wrapper):
     def shown(self, parameters: Parameters, observation: Observation) -> Observation:
         parts = zip(observation[:2], self.spec.encodings, strict=True)
         items, context = (encodings.encode(*part, tf.experimental.numpy) for part in parts)
+        if not self.spec.encodings[1]:  # an environment may give features to its empty context
+            context = context[..., :0]
         return observation._replace(items=items, context=context)
 
 

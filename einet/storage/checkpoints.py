@@ -61,6 +61,10 @@ class Checkpoint:
                 raise ValueError(f"{name} does not match its checksum")
         return cls(path, Progress(**manifest["progress"]), checksums)
 
+    @property
+    def serial(self) -> int:
+        return _serial(self.path)
+
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         return files.read_arrays(self.path / name)
 
@@ -87,6 +91,10 @@ class Checkpoints:
                 log.warning("The checkpoint %s is not usable: %s.", path, problem)
         return None
 
+    def numbered(self, serial: int) -> Checkpoint:
+        """One that another process has verified."""
+        return Checkpoint.open(next(x for x in self.paths() if _serial(x) == serial), needed=())
+
     def progress(self) -> Progress:
         """A quick look that reads only a manifest."""
         newest = self.newest(needed=())
@@ -100,8 +108,13 @@ class Checkpoints:
                 shutil.rmtree(aside, ignore_errors=True)
                 path.rename(aside)
 
-    def save(self, progress: Progress, parts: Mapping[str, bytes | Arrays], keep: int) -> None:
-        """Adds a checkpoint, and only once it is on disk prunes all but the newest `keep`."""
+    def save(
+        self, progress: Progress, parts: Mapping[str, bytes | Arrays | Path], keep: int
+    ) -> None:
+        """Adds a checkpoint, and only once it is on disk prunes all but the newest `keep`.
+
+        A part that is a path is moved in.
+        """
         older = self.paths()
         serial = _serial(older[0]) + 1 if older else 0
         partial = self.path / files.PARTIAL
@@ -109,7 +122,10 @@ class Checkpoints:
         try:
             partial.mkdir(parents=True)
             for name, content in parts.items():
-                files.write_synced(partial / name, content)
+                if isinstance(content, Path):
+                    content.rename(partial / name)
+                else:
+                    files.write_synced(partial / name, content)
             checksums = {name: _checksum_of_file(partial / name) for name in parts}
             manifest = {"progress": asdict(progress), "files": checksums}
             sealed = files.to_json({**manifest, "checksum": _checksum_of_json(manifest)})
@@ -121,7 +137,8 @@ class Checkpoints:
         files.sync_folder(self.path)
         files.sync_folder(self.path.parent)
         for path in older[_KEEP_REPLAY - 1 :]:
-            (path / REPLAY).unlink(missing_ok=True)
+            for replay in path.glob(REPLAY.replace(".", "*.")):  # each replica has one
+                replay.unlink()
         for path in older[keep - 1 :]:
             shutil.rmtree(path.rename(partial))
 

@@ -16,6 +16,8 @@ from einet.errors import InputError
 from einet.hosts.simulator import adopt
 from einet.networks.describe import describe
 from einet.policy import Policy
+from einet.storage.run_folder import RunFolder
+from einet.training import devices
 from einet.training.callbacks import Callback
 from einet.training.checks import check_env
 from einet.training.pause import Pause
@@ -133,6 +135,9 @@ class Trainer:
 def _plan(
     env: Any, test_env: Any, config: Config | None, launch: Launch, run_dir: str | Path | None
 ) -> tuple[Plan, Tasks]:
+    config, folder = config or Config(), RunFolder(run_dir or "")
+    stored = folder.record().config if run_dir and folder.exists() else Config()
+    devices.split_cpu(config.num_devices or stored.num_devices or 1)
     env = adopt(env)
     tasks = Tasks(env, env if test_env is None else adopt(test_env))
     task = getattr(env, "config", None)
@@ -141,4 +146,4 @@ def _plan(
         check_env(env)
     if test_env is not None:
         check_env(tasks.test)
-    return plan_run(task, TaskFacts.of(*tasks), config or Config(), launch, run_dir), tasks
+    return plan_run(task, TaskFacts.of(*tasks), config, launch, run_dir), tasks

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from einet import nests
 from einet.errors import EinetError, log
 from einet.learning import schedules
 from einet.learning.evaluation import Evaluator
 from einet.learning.knowledge import Knowledge
-from einet.learning.loop import Stream
+from einet.learning.loop import LoopState, Stream
 from einet.learning.players import AgentPlayer, build_player
 from einet.learning.snapshots import Snapshot
 from einet.learning.tally import Tally
-from einet.loops import Program
 from einet.networks import sharing
 from einet.problem.seeds import Seed
-from einet.storage import checkpoints
 from einet.storage.checkpoints import Checkpoint
 from einet.storage.files import Arrays
 from einet.storage.record import Record
@@ -46,24 +44,19 @@ class Engine:
         # TensorFlow names a traced function by a count of all that it has made so far, and the
         # name is part of the compilation cache's key. So trace before a resumed run differs.
         self._loop = loop_for(env, self._player, config)
+        self.programs = self._loop.programs
         self._evaluator: Evaluator | None = None
         self._iterations_a_call = 1
         self._warned = False
         self._state = self._loop.first
         if checkpoint:
-            self._state = nests.from_arrays(self._state, checkpoint.arrays(checkpoints.STATE))
-            if self._loop.learner:
-                self._loop.learner.replay.restore(checkpoint.arrays(checkpoints.REPLAY))
+            self._state = self._loop.restore(checkpoint.arrays)
         elif config.warm_start:
             self._warm_start(RunFolder(config.warm_start).policy())
 
     @property
     def step(self) -> int:
         return int(self._state.step)
-
-    @property
-    def programs(self) -> tuple[Program[Any], ...]:
-        return self._loop.programs
 
     @property
     def evaluator(self) -> Evaluator:
@@ -95,7 +88,7 @@ class Engine:
         """Trains for a moment, but not past the first iteration that reaches the step `until`."""
         began, tick = time.monotonic(), int(self._state.tick)
         most = 1 if one_iteration else self._iterations_a_call
-        self._state = state = self._loop.advance(self._state, until, most)
+        state = self.iterate(until, most)
         iterations = (int(state.tick) - tick) // self._config.rollout_steps
         pace = iterations / (time.monotonic() - began)
         self._iterations_a_call = max(1, min(int(pace * _SECONDS_A_CALL), 4 * iterations))
@@ -106,6 +99,10 @@ class Engine:
                 f"The loss became NaN or infinite by step {self.step}: check the observations "
                 "and the size of the rewards, or lower --LEARNING_RATE."
             )
+
+    def iterate(self, until: int, max_iterations: int) -> LoopState:
+        self._state = self._loop.advance(self._state, until, max_iterations)
+        return self._state
 
     def ended_episodes(self) -> Iterator[Episode]:
         """Those of the latest iteration."""
@@ -148,12 +145,9 @@ class Engine:
         arrays = knowledge.average.to_arrays(self._loop.learner.layout)
         return {**arrays, "leaders": knowledge.leaders.numpy(), "step": np.array(self.step)}
 
-    def parts(self) -> dict[str, Arrays]:
+    def parts(self) -> Mapping[str, Arrays | Path]:
         """The files from which the constructor restores all of this."""
-        parts: dict[str, Arrays] = {checkpoints.STATE: nests.to_arrays(self._state)}
-        if self._loop.learner:
-            parts[checkpoints.REPLAY] = self._loop.learner.replay.to_arrays(int(self._state.tick))
-        return parts
+        return self._loop.parts(self._state)
 
     def _check_support(self, mean_q: float | None) -> None:
         low, high = self._config.v_min, self._config.v_max

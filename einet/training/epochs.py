@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from einet.storage import checkpoints, metrics
@@ -151,7 +152,7 @@ class Epochs:
         self._tell("on_checkpoint", self.progress.step, self._folder.checkpoints.paths()[0])
 
     def _write(self) -> None:
-        parts: dict[str, bytes | Arrays] = {
+        parts: dict[str, bytes | Arrays | Path] = {
             **self.engine.parts(),
             checkpoints.POLICY: self.engine.policy(),
             checkpoints.BEST: self._best,

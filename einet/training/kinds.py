@@ -12,12 +12,21 @@ from einet.learning.hosted import HostedEvaluator, HostedLoop
 from einet.learning.logged import Logged, LoggedLoop
 from einet.learning.loop import Loop
 from einet.learning.players import AgentPlayer, Player
+from einet.learning.replicas import ReplicatedLoop
+from einet.training import devices
+from einet.training.actors import ActorLoop
 
 
-def loop_for(env: Any, player: Player, config: Config) -> Loop:
+def loop_for(env: Any, player: Player, config: Config) -> Loop | ReplicatedLoop:
     if isinstance(env, Logged):
         return LoggedLoop(env, player, config)
-    return (HostedLoop if isinstance(env, Simulator) else Loop)(env, player, config)
+    if config.num_workers:
+        assert isinstance(player, AgentPlayer)
+        return ActorLoop(env, player, config)
+    kind = HostedLoop if isinstance(env, Simulator) else Loop
+    if config.num_devices > 1:
+        return ReplicatedLoop(kind, env, player, config, devices.team(config.num_devices))
+    return kind(env, player, config)
 
 
 def evaluator_for(env: Any, player: Player, config: Config, n_episodes: int) -> Any:

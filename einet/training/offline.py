@@ -31,6 +31,7 @@ ONLINE_ONLY = (
     *("learn_from_fresh", "replay_sequences", "buffer_size", "warmup_steps", "async_envs"),
     *("prioritized", "priority_alpha", "priority_beta", "noisy", "exploration", "temperature"),
     *("history_len", "memory", "memory_width", "burn_in", "token_width", "test_episode"),
+    *("num_devices", "num_workers", "ray_address"),
 )
 _DEFAULTS = {
     "gamma": 0.95,

@@ -46,10 +46,12 @@ class Pause:
 
     def check(self) -> None:
         """Raises `Paused` if it is time to."""
-        if self.reason:
-            raise Paused(self.reason)
-        if self._minutes and time.monotonic() - self.began > 60 * self._minutes:
-            raise Paused(f"--MAX_MINUTES={self._minutes:g}")
+        if self.is_due():
+            raise Paused(self.reason or f"--MAX_MINUTES={self._minutes:g}")
+
+    def is_due(self) -> bool:
+        late = self._minutes and time.monotonic() - self.began > 60 * self._minutes
+        return bool(self.reason or late)
 
     def wait_for(self, work: Future[T]) -> T:
         """The result of `in_background`, unless a pause comes first."""

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 from einet import plugins
 from einet.config import presets
 from einet.config.config import Config, Launch
-from einet.config.settings import Settings, flag
+from einet.config.settings import Settings, flag, require
 from einet.config.task import TaskConfig
-from einet.errors import InputError, log
+from einet.errors import InputError, log, require_extra
 from einet.problem.spec import Spec
 from einet.storage.files import user_path
 from einet.storage.lock import locked
 from einet.storage.record import LogSource, Record
 from einet.storage.run_folder import RunFolder
+from einet.training import devices
 
 _REPLAY_COPIES = 2  # the replay itself, and one more while it is saved or restored
 _KWARGS = {"env_kwargs", "test_env_kwargs", "embed_tokens"}
@@ -35,12 +36,15 @@ class TaskFacts(NamedTuple):
     fixed_size: int | None = None  # of a vector environment that the user made
     has_rule: bool = True
     logs: LogSource | None = None
+    in_python: bool = False
 
     @classmethod
     def of(cls, env: Any, test_env: Any) -> TaskFacts:
         constrained = getattr(env, "allowed_after", None) is not None
         size, has_rule = getattr(env, "fixed_size", None), hasattr(env, "rule")
-        return cls(env.spec, test_env.spec, constrained, size, has_rule)
+        return cls(
+            env.spec, test_env.spec, constrained, size, has_rule, in_python=hasattr(env, "codec")
+        )
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ def plan_run(
     `memory` is what the run will have, in bytes, if that is not what this process has.
     """
     launch = launch.with_defaults()
+    devices.gpu_numbers(launch)
     if given.warm_start:
         given = replace(given, warm_start=str(user_path(given.warm_start).resolve()))
     if run_dir is None:
@@ -107,6 +112,13 @@ def plan_run(
         if record.config.learns and record.config.warmup_steps >= record.config.total_steps:
             log.warning("The run ends within its --WARMUP_STEPS, so it will learn nothing.")
     _check_fit(record, facts)
+    _check_workers(record.config, facts)
+    require(
+        record.config.num_workers or not given.ray_address,
+        given,
+        "ray_address",
+        "left out without --NUM_WORKERS",
+    )
     _check_memory(record, memory or _memory_bytes())
 
     n_epochs = given.total_reload or record.config.total_reload
@@ -201,6 +213,18 @@ def _check_fit(record: Record, facts: TaskFacts) -> None:
         raise InputError("--AGENT=slateq cannot choose its slates under allowed_after.")
     if presets.architecture(config) == "custom":
         plugins.load(config.layer, "--LAYER")
+
+
+def _check_workers(config: Config, facts: TaskFacts) -> None:
+    if not config.num_workers:
+        return
+    require_extra("ray", "ray")
+    for refused, reason in (
+        (not facts.in_python, "a batched task is compiled into the learner; see --NUM_DEVICES"),
+        (not config.learns, f"--AGENT={config.agent} learns nothing"),
+        (config.num_devices > 1, "Ray actors feed a learner on one device"),
+    ):
+        require(not refused, config, "num_workers", f"0, since {reason}")
 
 
 def _check_warm_start(record: Record) -> None:

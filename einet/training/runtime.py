@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import gc
 import os
 import platform
@@ -14,15 +13,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from einet.config.config import Launch
 from einet.errors import EinetError, log
 from einet.storage.files import user_path
 from einet.storage.record import package_versions, short_hash
+from einet.training import cluster, devices
 
 if TYPE_CHECKING:
     from einet.loops import Program
 
 _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 _CACHE_ENTRIES = 200
+_STARTED = threading.Event()
 _COMPILING = threading.Lock()  # compiling sets the peak of memory, so one program at a time
 # The time goes to library kernels, so LLVM's costliest passes only slow the compilation.
 CPU_COMPILER_FLAGS = (
@@ -31,9 +33,10 @@ CPU_COMPILER_FLAGS = (
 )
 
 
-@functools.cache
-def start(gpu_share: float | None = None) -> None:
-    """Imports and configures TensorFlow. For commands, which own their process."""
+def start(launch: Launch | None = None, n_devices: int = 1) -> None:
+    """Imports and configures TensorFlow, the first time. For commands, which own their process."""
+    if _STARTED.is_set():
+        return
     if _cache_folder() is None and (folder := _make_cache_folder()):
         flags = os.environ.get("TF_XLA_FLAGS", "")
         os.environ["TF_XLA_FLAGS"] = f'{flags} {_CACHE_FLAG}"{folder}"'
@@ -45,11 +48,11 @@ def start(gpu_share: float | None = None) -> None:
         gc.enable()
 
     tf.debugging.disable_traceback_filtering()  # it slows tracing
-    if not tf.config.list_physical_devices("GPU"):
+    launch = launch or Launch()
+    if devices.gpu_numbers(launch) == [] or not tf.config.list_physical_devices("GPU"):
         os.environ.setdefault("XLA_FLAGS", CPU_COMPILER_FLAGS)
-    if gpu_share:
-        os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "false"
-        _limit_gpu_memory(gpu_share)
+    devices.claim(launch, n_devices, cluster.find() if n_devices > 1 else None)
+    _STARTED.set()
 
 
 def compile(programs: Iterable[Program[Any]]) -> None:
@@ -90,15 +93,6 @@ def _clear_cache() -> bool:
     for entry in entries:
         entry.unlink(missing_ok=True)
     return bool(entries)
-
-
-def _limit_gpu_memory(share: float) -> None:
-    """Only the session API takes a share; the process keeps the allocator that it makes."""
-    import tensorflow as tf
-
-    options = tf.compat.v1.GPUOptions(per_process_gpu_memory_fraction=share)
-    config = tf.compat.v1.ConfigProto(gpu_options=options)
-    tf.compat.v1.Session(graph=tf.Graph(), config=config).close()
 
 
 def _cache_folder() -> Path | None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from einet.errors import EinetError, log
+from einet.errors import EinetError, WorkerLostError, log
 from einet.storage.checkpoints import Progress
 from einet.storage.lock import locked
-from einet.training import runtime
+from einet.training import devices, runtime
 from einet.training.callbacks import Callback
 from einet.training.display import showing
 from einet.training.epochs import Epochs
@@ -109,8 +109,12 @@ class Session:
     def _build_engine(self) -> Engine:
         tasks = self._make_tasks()
         from einet.training.engine import Engine
+        from einet.training.workers import ChiefEngine
 
+        log.info("Training on %s.", devices.describe(self._plan.record.config.num_devices))
         with runtime.explained_exhaustion():
+            if devices.spans_processes():
+                return ChiefEngine(*tasks, self._plan, self._checkpoint)
             return Engine(*tasks, self._plan.record, self._checkpoint)
 
     @contextmanager
@@ -118,7 +122,7 @@ class Session:
         folder = self._plan.folder
         try:
             yield
-        except Paused:
+        except (Paused, WorkerLostError):
             raise
         except OSError as error:
             message = (

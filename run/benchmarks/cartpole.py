@@ -51,7 +51,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _einet(seed: int) -> tuple[int, bool]:
-    runtime.start(None)
+    runtime.start()
     config = einet.Config(seed=seed, test_episode=_TEST_EPISODES, test_period=_TEST_PERIOD)
     stop = einet.EarlyStop("test/return", target=_TARGET)
     with (

@@ -22,7 +22,7 @@ _SIZES = (50, 1000, 333)
 
 
 def main(argv: Sequence[str]) -> int:
-    runtime.start(None)
+    runtime.start()
     from einet.learning.players import AgentPlayer, build_agent
     from einet.policy import Policy
 

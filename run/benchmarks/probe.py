@@ -26,7 +26,7 @@ class Options(Settings):
 
 def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Options, TaskConfig, Config)
-    runtime.start(None)
+    runtime.start()
     from einet.learning.loop import Loop
     from einet.learning.players import build_player
 

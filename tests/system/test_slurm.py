@@ -1,6 +1,7 @@
 """Chains under a real Slurm, which `make test-slurm` starts for them."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from einet.jobs import slurm
 from einet.jobs.chain import Chain
 from einet.storage.run_folder import RunFolder
 from tests.boards import assert_boards_show_the_history
-from tests.helpers import SMALL_RUN, assert_same_run, call, wait_until
+from tests.helpers import SIDES_RUN, SMALL_RUN, assert_same_run, call, start, wait_until
 
 pytestmark = pytest.mark.slurm
 
@@ -120,3 +121,51 @@ def test_a_sweep_as_an_array_of_chains():
     assert "array" in output
     assert "±" in output.splitlines()[-1]
     assert slurm.queue() == []
+
+
+def test_two_workers_learn_outlive_a_pause_and_a_death_and_end_as_two_devices_do(tmp_path):
+    flags = [*SIDES_RUN, "--TRAIN_EPISODE=1500"]
+    call("train", *flags, "--NUM_DEVICES=2", "--RUN_DIR=unbroken")
+    call("submit", *flags, "--NODES=2", "--RUN_DIR=run")
+    chain = Chain(RunFolder("run"))
+
+    def wait_for_epochs(count):
+        wait_until(lambda: chain.folder.checkpoints.progress().epochs_done >= count)
+
+    wait_for_epochs(1)
+    subprocess.check_call(["scancel", "--batch", "--signal=USR1", *running()])
+    wait_for_epochs(2)
+    (follower,) = (
+        path.parent.name
+        for path in Path("/proc").glob("[0-9]*/environ")
+        if b"\0SLURM_PROCID=1\0" in path.read_bytes()
+    )
+    os.kill(int(follower), signal.SIGKILL)
+    drained()
+
+    log = chain.log_path.read_text()
+    assert "Paused by SIGUSR1" in log
+    assert log.count("the CPU and other workers, as 2 replicas") == 3
+    assert "finished" in call("status", "run").stdout
+    assert chain.folder.checkpoints.progress().test_score == 1.5
+    assert_same_run("run", "unbroken")
+
+
+def test_workers_find_each_other_by_tf_config_and_one_that_is_left_alone_gives_up():
+    def worker(index):
+        cluster = {"chief": ["127.0.0.1:2301"], "worker": ["127.0.0.1:2302"]}
+        config = {"cluster": cluster, "task": {"type": list(cluster)[index], "index": 0}}
+        flags = [*SIDES_RUN, "--TOTAL_RELOAD=1000", "--NUM_DEVICES=2", "--RUN_DIR=run"]
+        return start("train", *flags, env={"TF_CONFIG": json.dumps(config)})
+
+    chief, follower = worker(0), worker(1)
+    try:
+        wait_until(lambda: RunFolder("run").checkpoints.progress().epochs_done)
+        follower.kill()
+        _, errors = chief.communicate(timeout=200)
+    finally:
+        chief.kill()
+        follower.kill()
+    assert chief.returncode == 75, errors
+    assert "Another worker is gone" in errors
+    assert RunFolder("run").failure() is None

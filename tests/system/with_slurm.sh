@@ -1,20 +1,13 @@
 #!/bin/bash
-# Runs a command beside a one-node Slurm of its own. Needs root, and Debian's slurmctld, slurmd,
-# slurm-client, munge and iproute2. All of it lives in a new network namespace that has only
-# loopback, and in a new process namespace, so nothing outlives the command.
+# Runs a command beside a two-node Slurm of its own. Needs Debian's slurmctld, slurmd, slurm-client
+# and munge. The nodes are named by their addresses, so that workers can find each other.
 set -euo pipefail
-PATH=$PATH:/usr/sbin:/sbin
-if [ "${1:-}" != --inside ]; then
-  exec unshare --net --pid --fork --kill-child --mount-proc bash "$0" --inside "$@"
-fi
-shift
-ip link set lo up
-ip addr add 127.0.0.2/8 dev lo # Slurm's name lookups need an address besides 127.0.0.1
+[ -n "${EINET_TEST_ISOLATED:-}" ] || exec bash "$(dirname "$0")/isolated.sh" bash "$0" "$@"
 
 home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
 chmod 755 "$home"
-mkdir "$home/state" "$home/spool"
+mkdir -p "$home/state" "$home"/spool/127.0.0.{1,2}
 host=$(hostname -s)
 
 mungekey --create --keyfile "$home/munge.key"
@@ -30,11 +23,11 @@ SlurmctldHost=$host(127.0.0.1)
 SlurmUser=root
 AuthInfo=socket=$home/munge.sock
 StateSaveLocation=$home/state
-SlurmdSpoolDir=$home/spool
+SlurmdSpoolDir=$home/spool/%n
 SlurmctldPidFile=$home/slurmctld.pid
-SlurmdPidFile=$home/slurmd.pid
+SlurmdPidFile=$home/%n.pid
 SlurmctldLogFile=$home/slurmctld.log
-SlurmdLogFile=$home/slurmd.log
+SlurmdLogFile=$home/%n.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -46,11 +39,13 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 KillWait=5
 GresTypes=gpu
-NodeName=$host NodeAddr=127.0.0.1 CPUs=16 RealMemory=16000 Gres=gpu:1
+NodeName=127.0.0.1 Port=6821 CPUs=16 RealMemory=16000 Gres=gpu:1
+NodeName=127.0.0.2 Port=6822 CPUs=16 RealMemory=16000 Gres=gpu:1
 PartitionName=gpu Nodes=ALL Default=YES State=UP
 EOF
 slurmctld
-slurmd
+slurmd -N 127.0.0.1
+slurmd -N 127.0.0.2
 for _ in $(seq 60); do
   [ "$(sinfo --noheader --format=%T 2>/dev/null)" = idle ] && break
   sleep 0.5

@@ -1,0 +1,149 @@
+"""A sweep on Ray Tune, which stops poor settings early by successive halving (Li et al., 2020).
+
+A trial is one setting with all its seeds. It runs the train command an epoch at a time, so the run
+folders are the only checkpoints, and they must lie where all nodes can reach them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from einet import rays
+from einet.errors import EinetError, log
+from einet.jobs import pool
+from einet.storage import metrics
+from einet.storage.run_folder import RunFolder
+from einet.training.pause import Pause
+
+STOPPED = "stopped"  # a file in a setting's folder
+_SHARE_KEPT = 2  # one in so many goes on, at epochs 1, 2, 4 and so on
+_SECONDS_A_STEP = 1
+_QUIET_TUNE = dict.fromkeys(
+    (
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS",
+        "TUNE_DISABLE_SIGINT_HANDLER",
+        "TUNE_DISABLE_STRICT_METRIC_CHECKING",
+    ),
+    "1",
+)
+
+
+class Trial(NamedTuple):
+    folders: Sequence[RunFolder]  # one for each seed, in the setting's folder
+    n_epochs: int
+
+    @property
+    def marker(self) -> Path:
+        return self.folders[0].path.parent / STOPPED
+
+    def score(self, epochs: int) -> float:
+        """The mean over the seeds, after so many epochs."""
+        scores = []
+        for folder in self.folders:
+            record = folder.record()
+            curve = metrics.curve(metrics.read(folder.metrics_path), record.headline)
+            scores.append(curve[min(x for x in curve if x >= epochs * record.config.epoch_steps)])
+        return statistics.fmean(scores)
+
+
+class _Runner:
+    """Tune's `Trainable`, but for the base class, which needs Ray."""
+
+    trials: Sequence[Trial]
+    command: Sequence[str]
+    whereabouts: tuple[str, str]
+
+    def setup(self, config: dict[str, Any]) -> None:
+        rays.settle(*self.whereabouts)
+        self._trial = self.trials[config["number"]]
+        self._epochs = 0
+        self._process: subprocess.Popen[bytes] | None = None
+        self._folder: RunFolder | None = None
+
+    def step(self) -> dict[str, Any]:
+        """Returns soon, so that Tune can stop it, and with a score when an epoch is done."""
+        if self._process and self._folder:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_A_STEP)
+            if self._process.returncode:
+                raise EinetError(f"{self._folder} {pool.verdict(self._process, self._folder)}")
+            if self._process.returncode is None:
+                return {"waiting": True}
+        behind = (
+            x for x in self._trial.folders if x.checkpoints.progress().epochs_done <= self._epochs
+        )
+        self._folder = next(behind, None)
+        if self._folder:
+            command = [*self.command, f"--RELOAD_EP={self._epochs}"]
+            self._process = pool.start(command, self._folder, pool.Slot(frozenset(), None))
+            return {"waiting": True}
+        self._epochs += 1
+        done = self._epochs == self._trial.n_epochs
+        return {"epochs": self._epochs, "score": self._trial.score(self._epochs), "done": done}
+
+    def cleanup(self) -> None:
+        if self._process:
+            self._process.terminate()
+            self._process.wait()
+
+
+def run_all(
+    command: Sequence[str],
+    trials: Sequence[Trial],
+    address: str | None,
+    n_jobs: int | None,
+    gpus_each: int,
+    pause: Pause,
+) -> None:
+    """Marks the settings that Tune stops. On a pause, the runs that are under way save."""
+    n_local = len(pool.slots(n_jobs))
+    with (
+        rays.connected(address, n_local, len(pool.gpus())),
+        rays.environment(_QUIET_TUNE),
+        tempfile.TemporaryDirectory(prefix="einet-tune-") as scratch,
+    ):
+        from ray import tune
+        from ray.tune.schedulers import ASHAScheduler
+
+        class Halving(ASHAScheduler):
+            def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> str:
+                decision = super().on_trial_result(controller, trial, result)
+                ours = trials[trial.config["number"]]
+                if decision == self.STOP and result["epochs"] < ours.n_epochs:
+                    ours.marker.touch()
+                    log.info(
+                        "Stopped %s after %d epochs.", ours.marker.parent.name, result["epochs"]
+                    )
+                return decision
+
+        class OnPause(tune.Stopper):
+            def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+                return False
+
+            def stop_all(self) -> bool:
+                return pause.is_due()
+
+        longest = max(trial.n_epochs for trial in trials)
+        shared = {"trials": trials, "command": command, "whereabouts": rays.whereabouts()}
+        runner = type("Runner", (_Runner, tune.Trainable), shared)
+        tune.Tuner(
+            tune.with_resources(runner, {"cpu": 1, "gpu": gpus_each}),
+            param_space={"number": tune.grid_search(list(range(len(trials))))},
+            tune_config=tune.TuneConfig(
+                scheduler=Halving("epochs", "score", "max", longest, reduction_factor=_SHARE_KEPT),
+                max_concurrent_trials=n_jobs,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                stop=OnPause(),
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    pause.check()
