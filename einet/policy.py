@@ -149,6 +149,8 @@ class Policy:
         decide = self._explore if explore else self._act
         action, memory, *chances = decide(observation, memory, np.int64(next(self._calls)))
         self.state = nests.to_arrays(memory)
+        if not np.any(self.state.get("noise_key", True)):  # none was drawn, so none need be kept
+            del self.state["noise_key"]
         results = [*action, *chances] if probabilities else action
         return tuple(x.numpy().reshape(*batch, self.spec.n_picks) for x in results)
 

@@ -45,6 +45,8 @@ def connected(address: str | None, n_cpus: int, n_gpus: int = 0) -> Iterator[Any
             import ray
 
             if not ray.is_initialized():  # or else it is the caller's own
+                if local:  # Ray read that variable on import, which the caller may have done
+                    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
                 # Ray's processes die with the thread that starts them, and on the main thread it
                 # would take over the signals that pause a run.
                 thread = held.enter_context(ThreadPoolExecutor(1))

@@ -14,6 +14,7 @@ from einet.storage.record import RUNS
 HERE = Path(__file__).parent
 SCORES = "scores.json"
 RULES = "rules"
+SWITCHES = "switches"
 
 
 class Experiment(NamedTuple):

@@ -6,8 +6,10 @@ Writes each study's table and figure from the stored curves and scores. It train
 from __future__ import annotations
 
 import itertools
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from einet.errors import ExitStatus, log
 from einet.reports import figures
@@ -16,9 +18,11 @@ from einet.reports.intervals import Interval
 from einet.reports.tables import Cell, Table
 from einet.storage import files, metrics
 from einet.storage.run_folder import RunFolder
-from results.catalog import HERE, RULES, SCORES, Experiment, experiments
+from results.catalog import HERE, RULES, SCORES, SWITCHES, Experiment, experiments
 from run import flags, process
 
+_PAPER = 0.75  # its score on prey, K = 7
+_BASELINE: dict[str, Any] = {"color": "black", "linewidth": 2.5}
 _HEADER = "experiment", "steps", "scored at N", "score (95% interval)", "by seed", "rules"
 
 
@@ -30,6 +34,9 @@ def main(argv: Sequence[str]) -> int:
         if study == RULES:
             continue
         members = list(found)
+        if study == SWITCHES:
+            _draw_switches(members)
+            continue
         rows = [row for each in members for row in _rows(each, rules)]
         (HERE / f"{study}.md").write_text(Table(_HEADER, rows).markdown(), "utf-8")
         runs = [run for each in members for run in _runs(each)]
@@ -38,6 +45,38 @@ def main(argv: Sequence[str]) -> int:
         figures.curves(group_runs(runs + lines, None), None).savefig(HERE / f"{study}.png", dpi=100)
         log.info("Wrote results/%s.md and its figure.", study)
     return ExitStatus.DONE
+
+
+def _draw_switches(members: Sequence[Experiment]) -> None:
+    """Score against time, which is steps over the median rate of an experiment's runs."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.2), layout="constrained")
+    axes = figure.add_subplot(
+        xscale="log", xlabel="seconds of training", ylabel=metrics.TEST_REWARD
+    )
+    rows: list[list[Cell]] = []
+    for number, each in enumerate(sorted(members, key=lambda each: each.name != "none")):
+        runs = _runs(each)
+        rate = statistics.median(files.read_json(x.path / SCORES)["steps_per_second"] for x in runs)
+        band = {step / rate: at.mean for step, at in group_runs(runs)[0].band().items() if step}
+        style: dict[str, Any] = {
+            "color": f"C{number % 10}",
+            "linestyle": "-" if number < 10 else "--",
+        }
+        axes.plot(
+            list(band), list(band.values()), label=each.name, **(style if number else _BASELINE)
+        )
+        reached = next((f"{time:.0f}" for time, score in band.items() if score >= _PAPER), "never")
+        score = Interval.of(next(iter(_scores(run).values())).mean for run in runs)
+        switched = " ".join(each.flagfile.read_text().split()[2:]) or "none"
+        rows.append([switched, str(score), f"{rate:,.0f}", reached, f"{max(band):.0f}"])
+    axes.axhline(_PAPER, color="grey", linestyle=":", label="the paper")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(HERE / f"{SWITCHES}.png", dpi=100)
+    header = "switch", "score (95% interval)", "steps/s", f"seconds to {_PAPER}", "seconds in all"
+    (HERE / f"{SWITCHES}.md").write_text(Table(header, rows).markdown(), "utf-8")
 
 
 def _runs(experiment: Experiment) -> list[RunFolder]:

@@ -10,6 +10,7 @@ from einet.config.settings import Settings, setting
 from einet.errors import ExitStatus
 from einet.jobs import slurm
 from einet.jobs.chain import Chain
+from einet.storage.lock import locked
 from einet.storage.run_folder import RunFolder
 from einet.training.pause import Pause
 from run import flags, process
@@ -32,6 +33,8 @@ def main(argv: Sequence[str]) -> int:
 
         def with_workers() -> int:
             """Unless the chief notes a failure, a worker that dies is a job like any that ends."""
+            with locked(folder.path):
+                pass  # if a dead node's lock has yet to expire, the chain must hear of it here
             launch = arguments.get(Launch)
             command = [*process.command("train"), f"--RUN_DIR={folder}", *launch.as_flags()]
             status = slurm.run_workers(command, pause)

@@ -92,12 +92,9 @@ def _trained(folder: RunFolder, options: Options, logs: Logs) -> Target:
     check_readable(logs, record, f"--POLICY={folder}")
     runtime.start()
     from einet.estimation.trained import Trained
-    from einet.learning.players import build_agent
-    from einet.learning.snapshots import Snapshot
 
     hook = tasks.make(record.task).allowed_after if record.constrained else None
-    agent = build_agent(record.config, record.spec, hook)
-    return Trained(agent, Snapshot.from_arrays(agent.network, arrays), options.temperature)
+    return Trained.of(record, arrays, options.temperature, hook)
 
 
 if __name__ == "__main__":

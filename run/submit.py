@@ -30,7 +30,7 @@ def main(argv: Sequence[str]) -> int:
     arguments = flags.parse(argv, __doc__, Resources, DryRun, *TRAINING, Place)
     resources = arguments.get(Resources)
     arguments = with_devices(arguments)
-    plan = plan_from(arguments, arguments.get(Place).run_dir, resources.memory_bytes)
+    plan = plan_from(arguments, arguments.get(Place).run_dir, resources.total_bytes)
     chain = Chain(plan.folder)
     script = job_script(plan, resources)
     if arguments.get(DryRun).dry_run:

@@ -30,6 +30,7 @@ from einet.reports.groups import group_runs, headline, ranking
 from einet.storage.files import user_path
 from einet.storage.record import RUNS, short_hash
 from einet.storage.run_folder import RunFolder
+from einet.training import devices
 from einet.training.pause import Pause, Paused
 from einet.training.plan import Plan
 from run import flags, process
@@ -96,8 +97,12 @@ def run_here(plans: Sequence[Plan], n_jobs: int | None, pause: Pause) -> None:
     for plan in plans:
         plan.prepare()
     if plans:
-        command = [*process.command("train"), *plans[0].launch.as_flags()]
-        pool.run_all(command, [plan.folder for plan in plans], pool.slots(n_jobs), pause)
+        launch, each = plans[0].launch, max(plan.record.config.num_devices for plan in plans)
+        slots = pool.slots(n_jobs, numbers := devices.gpu_numbers(launch), each)
+        if numbers:  # a process sees only the GPUs of its slot
+            launch = replace(launch, device=None)  # type: ignore[arg-type]
+        command = [*process.command("train"), *launch.as_flags()]
+        pool.run_all(command, [plan.folder for plan in plans], slots, pause)
 
 
 def _plan(arguments: Arguments, options: Options) -> tuple[Path, list[Plan]]:
@@ -120,7 +125,7 @@ def _plan(arguments: Arguments, options: Options) -> tuple[Path, list[Plan]]:
     identity = {name: value for name, value in common.items() if _SWEEPABLE[name].fixed}
     home = user_path(options.sweep_dir or f"{RUNS}/sweeps/{short_hash(identity)}")
     launch = arguments.get(Launch).given()
-    memory = arguments.get(Resources).memory_bytes if options.slurm else None
+    memory = arguments.get(Resources).total_bytes if options.slurm else None
     plans = [
         plan_from(
             Arguments({**common, **point, **launch, "seed": seed}, []),

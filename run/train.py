@@ -35,7 +35,8 @@ def train(plan: Plan, pause: Pause) -> int:
         return tasks.make_both(plan.record.task)
 
     if n_devices > 1 and (workers := cluster.find()) and workers.worker:
-        if not plan.is_done():
+        checkpoint = plan.folder.checkpoints.newest()  # as the chief judges it
+        if not checkpoint or checkpoint.progress.epochs_done < plan.target_epochs:
             env = make_tasks().train
             from einet.training.workers import follow
 

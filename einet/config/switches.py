@@ -93,6 +93,8 @@ def check(config: Config, spec: Spec, own_layer: bool) -> None:
         require(config.final_eps == 1, config, "final_eps", "1 for --EXPLORATION=random")
     if not config.replay_sequences:
         refuse("--REPLAY_SEQUENCES=0 replays nothing", "prioritized")
+    if config.rollout_steps == 1:
+        refuse("an LSTM learns nothing from sequences of --ROLLOUT_STEPS=1", "memory")
     if not spec.stable_order:
         refuse("this task's items change places (--MEMORY=lstm does not mind)", "history_len")
     if config.update_target:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einet.estimation.targets import Slates, Target
+from einet.estimation.targets import Slates, Target, opinion_of
 from einet.logs.store import Logs
 from einet.logs.survey import encodings_of
 from einet.problem.encodings import encode, width
@@ -153,7 +153,7 @@ class _Sums(NamedTuple):
             if (follows := rows["age"] > 0).any():
                 before = np.vstack([x[0] if earlier is None else earlier, x[:-1]])[follows]
                 onward = before.T @ basis(
-                    rows[follows], target.opinion(rows[follows], rng).slates
+                    rows[follows], opinion_of(target, rows[follows], rng).slates
                 ).mean(0)
             new, earlier = cls(x.T @ x, onward, x.T @ y, (y**2).sum(0), y.min(0), y.max(0)), x[-1]
             joins = (np.add, np.add, np.add, np.add, np.minimum, np.maximum)

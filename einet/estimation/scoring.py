@@ -9,7 +9,7 @@ import numpy as np
 
 from einet import estimators
 from einet.estimation.models import Basis, Models, Predictions, outcomes_of
-from einet.estimation.targets import Target
+from einet.estimation.targets import Target, opinion_of
 from einet.logs.store import Logs
 from einet.problem.spec import NO_PICK
 
@@ -156,7 +156,7 @@ def _steps(
 ) -> Iterator[Steps]:
     has = logs.contents.has
     for rows in logs.blocks():
-        opinion = target.opinion(rows, rng)
+        opinion = opinion_of(target, rows, rng)
         steps = {
             name: rows[name] for name in ("episode", "age", "last", "pick_rewards") if has(name)
         }

@@ -36,6 +36,17 @@ class Target(Protocol):
     def opinion(self, rows: np.ndarray, rng: np.random.Generator) -> Opinion: ...
 
 
+def opinion_of(target: Target, rows: np.ndarray, rng: np.random.Generator) -> Opinion:
+    """The target is asked for as many picks as the logging policy was."""
+    found, asked = (
+        target.opinion(rows, rng),
+        np.arange(rows["picks"].shape[1]) < rows["slots"][:, None],
+    )
+    if (slates := found.slates) is not None:
+        slates = Slates(np.where(asked, slates.picks, NO_PICK), asked * slates.commands)
+    return found._replace(chances=np.where(asked, found.chances, 1), slates=slates)
+
+
 class Uniform:
     """Draws a free item, or the stop if the log has stops, and then one of its commands."""
 
@@ -43,7 +54,7 @@ class Uniform:
 
     def __init__(self, contents: Contents) -> None:
         self.n_commands = contents.n_commands
-        self._stops = int(contents.can_stop)
+        self._stops = int(contents.chose_stops)
 
     def opinion(self, rows: np.ndarray, rng: np.random.Generator) -> Opinion:
         allowed, picks = allowed_in(rows, self.n_commands), rows["picks"]

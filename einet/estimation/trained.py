@@ -14,9 +14,12 @@ from einet.learning.acting import Options
 from einet.learning.agents import IterativeSelect
 from einet.learning.exploration import EpsilonGreedy, SoftQ, chance_of
 from einet.learning.logged import observed
+from einet.learning.players import build_agent
 from einet.learning.snapshots import Snapshot
 from einet.problem.seeds import Seed
-from einet.problem.types import Action, Observation
+from einet.problem.types import Action, AllowedAfter, Observation
+from einet.storage.files import Arrays
+from einet.storage.record import Record
 
 
 class Trained:
@@ -37,6 +40,13 @@ class Trained:
         self._rule = SoftQ(agent, temperature) if temperature else EpsilonGreedy(agent)
         self._n_slates = N_SLATES if temperature or any(agent.epsilons(0.0)) else 1
         self._traced = tf.function(self._judge, autograph=False, reduce_retracing=True)
+
+    @classmethod
+    def of(
+        cls, record: Record, arrays: Arrays, temperature: float, hook: AllowedAfter | None = None
+    ) -> Trained:
+        agent = build_agent(record.config, record.spec, hook)
+        return cls(agent, Snapshot.from_arrays(agent.network, arrays), temperature)
 
     def opinion(self, rows: np.ndarray, rng: np.random.Generator) -> Opinion:
         self.between()

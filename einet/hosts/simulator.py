@@ -55,6 +55,8 @@ class Simulator:
         defaults["num_envs"] = self.fixed_size or defaults["num_envs"]
         given = {name: value for name, value in traits.items() if value is not None}
         self.spec = Spec(**self.codec.sizes, **given, defaults=defaults)
+        if embed_tokens and not self.spec.has_tokens:
+            raise InputError("--EMBED_TOKENS needs a Gymnasium observation with discrete parts.")
 
     def open(self, size: int, max_steps: int, processes: bool) -> Batch:
         """A vector that the user made keeps its own size and processes."""

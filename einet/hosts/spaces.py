@@ -100,8 +100,8 @@ class _Slots(Codec):
         return _complete({**parts, "context": context}, self._allowed.shape[1])
 
     def action(self, action: Action) -> np.ndarray:
-        words = np.zeros_like(action.commands, np.int64)
-        np.put_along_axis(words, action.picks, action.commands, 1)
+        at_slot = action.picks[..., None] == np.arange(len(self._allowed))  # else the first word
+        words = (at_slot * action.commands[..., None]).max(1).astype(np.int64)
         # An action that a reset ignores has any picks, and must still lie in the space.
         words = np.minimum(words.reshape(-1, *self._space.shape), self._space.nvec - 1)
         return words + self._space.start

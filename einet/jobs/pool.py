@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from einet.errors import ExitStatus, log
+from einet.errors import ExitStatus, InputError, log
 from einet.storage.lock import is_locked
 from einet.storage.run_folder import RunFolder
 from einet.training.pause import Pause
@@ -25,10 +25,18 @@ class Slot(NamedTuple):
     gpu: str | None
 
 
-def slots(n_jobs: int | None = None) -> list[Slot]:
-    """By default one for each GPU, or else for each core. They share out the cores evenly."""
+def slots(
+    n_jobs: int | None = None, chosen: Sequence[int] | None = None, each: int = 1
+) -> list[Slot]:
+    """By default one for `each` so many of the `chosen` GPUs, or of all, or else for each core.
+
+    They share out the cores evenly.
+    """
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    names = gpus()
+    usable = [name for number, name in enumerate(gpus()) if chosen is None or number in chosen]
+    if len(usable) < len(chosen or ()):
+        raise InputError(f"--DEVICE must name GPUs of this machine, which has {len(gpus())}.")
+    names = [",".join(usable[i : i + each]) for i in range(0, len(usable) - each + 1, each)]
     n_jobs = n_jobs or len(names) or len(cores) or os.cpu_count() or 1
     return [
         Slot(

@@ -60,6 +60,10 @@ class Resources(Settings):
             raise InputError(f"--MEMORY must be a size such as 8G or 500M, not {size!r}.")
         return int(match[1]) * 2**20 * 1024 ** "MGT".index(match[2] or "M")
 
+    @property
+    def total_bytes(self) -> int:
+        return self.memory_bytes * self.with_defaults().nodes
+
     def directives(self, name: str) -> list[str]:
         """The `#SBATCH` lines of a job called `name`."""
         job = self.with_defaults()

@@ -24,7 +24,8 @@ class Team:
         first = min(self.devices)
 
         def all_reduce(vector: tf.Tensor) -> tf.Tensor:
-            return tf.distribute.get_replica_context().all_reduce("SUM", vector)
+            placed = tf.identity(vector)  # on the replica's device, where the sum is to go
+            return tf.distribute.get_replica_context().all_reduce("SUM", placed)
 
         # Not compiled: on a CPU, XLA has no all-reduce.
         @tf.function(autograph=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import reprlib
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from einet.logs.sources import Block
 MOST_NUMBERS = 1_000_000  # in a field of one row
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _SHAPES = ("a number", "a list of numbers", "a list of equally long lists of numbers")
+_WHOLE = re.compile(r"-?\d+\.0+")
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -89,7 +91,8 @@ def parsed(cell: Any) -> Any:
 
 def label(cell: Any) -> str:
     """A name, spelt the same whether it came as 7, 7.0 or "7"."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    return text.partition(".")[0] if _WHOLE.fullmatch(text) else text
 
 
 def _padded(

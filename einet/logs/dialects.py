@@ -6,8 +6,9 @@ Both are the case N = K = 1: the features are the one item, and each name is a c
 from __future__ import annotations
 
 import fnmatch
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,10 +16,12 @@ import numpy as np
 
 from einet.errors import InputError
 from einet.logs.cells import label, numbers, parsed
-from einet.logs.sources import Block, plain_name
+from einet.logs.sources import Block
+from einet.logs.text import Header, plain_name
 
 _MOST_NAMES = 10_000  # of actions, or of features
 _MOST_CATEGORIES = 1000
+_FRACTION = re.compile(r"[+-]?\d*\.\d+")
 _NO_VALUE = {"na", "n/a", "#n/a", "null", "none", "-", "?"}
 # The columns that each role is looked for in, unless --COLUMNS names one.
 _ROLES = {
@@ -69,8 +72,9 @@ class Dialect:
             )
 
     @property
-    def reward_columns(self) -> Sequence[str]:
-        return [self._given["reward"]] if "reward" in self._given else _ROLES["reward"]
+    def header(self) -> Header:
+        usual = {"reward": _ROLES["reward"], "item": (*_ROLES["item"], "picks")}
+        return {role: [self._given[role]] if role in self._given else usual[role] for role in usual}
 
     def applies(self, block: Block) -> bool:
         return bool(self._given) or not {"items", "picks"} & set(block.names)
@@ -79,7 +83,7 @@ class Dialect:
         """Reads the whole log, so that no number depends on the order of its rows."""
         actions: set[str] = set()
         values: dict[str, set[str]] = defaultdict(set)
-        of_text: set[str] = set()
+        of_text: dict[str, str] = {}  # with the place of the first text
         for block in blocks:
             rows = self._rows(block)
             actions.update(rows.actions, *filter(None, rows.possible))
@@ -87,13 +91,21 @@ class Dialect:
                 kept = values[name]
                 if "state_features" not in block.names:
                     new = {_category(cell) for cell in cells} - kept
-                    of_text.update([name] * any(map(_is_text, new)))
+                    if name not in of_text and (words := set(filter(_is_text, new))):
+                        rows_of_text = (i for i, x in enumerate(cells) if _category(x) in words)
+                        of_text[name] = block.place(next(rows_of_text))
                     kept.update(new if len(kept) <= _MOST_CATEGORIES else ())
                 if name in of_text and len(kept) > _MOST_CATEGORIES:
                     raise block.refusal(0, name, f"text may have {_MOST_CATEGORIES:,} values")
             if max(len(actions), len(values)) > _MOST_NAMES:
                 limit = f"at most {_MOST_NAMES:,} actions, and as many features"
                 raise InputError(f"{block.place(-1)}: such a log may name {limit}.")
+        for name in of_text:
+            if fractions := sorted(filter(_FRACTION.fullmatch, values[name])):
+                raise InputError(
+                    f"{of_text[name]}, field {name}: it holds text among numbers such "
+                    f"as {fractions[0]}."
+                )
         categories = {name: _ordered(values[name]) for name in sorted(of_text)}
         return Names(_ordered(actions), _ordered(values), categories)
 
@@ -140,7 +152,9 @@ class Dialect:
             for row, state in enumerate(states):
                 if not isinstance(state, dict):
                     raise block.refusal(row, "state_features", "it must map names to numbers")
-            features = {label(key): [s.get(key, 0) for s in states] for key in set().union(*states)}
+            features = {
+                label(key): [s.get(key) or 0 for s in states] for key in set().union(*states)
+            }
         else:
             columns = [self._column(block, "position"), *self._listed(block, "features")]
             features = {name: block.column(name) for name in columns if name}

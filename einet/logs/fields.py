@@ -53,7 +53,10 @@ class Checker:
                 raise block.refusal(row, "episode", "it must be text or a number")
         if not self._has_episodes:
             return None
-        return list(zip(map(label, episodes), steps.needed().values.tolist(), strict=True))
+        rounded = steps.needed().values.tolist()
+        return list(
+            zip(map(label, episodes), map(_exact, block.column("step"), rounded), strict=True)
+        )
 
     def fields(self, block: Block) -> dict[str, np.ndarray]:
         """The arrays [B, ...] of the fields that the block has."""
@@ -84,6 +87,7 @@ class Checker:
             found |= {rows.field: (rows.values * there[..., None]).astype(np.float32), name: there}
         if (allowed := numbers(block, "allowed", 2, 1)).given.any():
             allowed.require(allowed.lengths == items.lengths, "be as long as items")
+            allowed.require(allowed.shapes[:, 1] > 0, "list at least one command")
             self._require_width(allowed, "commands")
             found["allowed"] = allowed.flags()
         return found
@@ -121,19 +125,26 @@ class Checker:
         return {"picks": chosen, "commands": given}
 
     def _per_pick(self, picks: Numbers) -> dict[str, np.ndarray]:
-        found, n_made = {}, (picks.values != NO_PICK).sum(1)
+        """Also `slots`, the picks that the policy was asked for: a stop is one, padding is none."""
+        made, slots = picks.values != NO_PICK, picks.lengths
+        found, n_made = {}, made.sum(1)
         for name in ("propensities", "slot_propensities", "target_propensities", "pick_rewards"):
             each = numbers(picks.block, name, 1, PADDING.get(name, 0))
             fits = (each.lengths == picks.lengths) | (each.lengths == n_made)
             each.require(fits, "hold one number for each pick")
+            values, spare = each.values, ~made[:, : each.values.shape[1]]
             if name == "target_propensities":
-                each.require((each.values >= 0) & (each.values <= 1), "be from 0 to 1")
+                each.require((values >= 0) & (values <= 1), "be from 0 to 1")
             elif name != "pick_rewards":
-                each.require((each.values > 0) & (each.values <= 1), "be above 0 and at most 1")
+                padding = spare & (values == 0)
+                each.require(padding | (values > 0) & (values <= 1), "be above 0 and at most 1")
+                values = np.where(padding, 1, values)
+                if name == "propensities":
+                    slots = np.where(each.given, each.lengths - padding.sum(1), slots)
             self._note_lack(each, n_made > 0)
             if each.given.any():
-                found[name] = each.values
-        return found
+                found[name] = values
+        return {**found, "slots": slots.astype(np.int32)}
 
     def _metrics_of(self, block: Block) -> dict[str, np.ndarray]:
         cells: list[Any] = [
@@ -142,6 +153,7 @@ class Checker:
         for row, cell in enumerate(cells):
             if not isinstance(cell, dict) or len({*self._metrics, *cell}) > _MOST_METRICS:
                 raise block.refusal(row, "metrics", f"it must name at most {_MOST_METRICS} numbers")
+            cells[row] = cell = dict(zip(map(label, cell), cell.values(), strict=True))
             for name in _new(cell, self._metrics):
                 self._metrics.append(name)
                 if block.place(row) != self._first_place:
@@ -156,6 +168,11 @@ class Checker:
     def _note_lack(self, field: Numbers, matters: np.ndarray | np.bool_) -> None:
         if (lacks := matters & ~field.given).any():
             self.lacking.setdefault(field.field, field.block.place(int(lacks.argmax())))
+
+
+def _exact(cell: Any, rounded: float) -> float:
+    """A step may be a time in nanoseconds, which has more digits than a float."""
+    return int(label(cell)) if 2**53 < rounded < 2**63 and label(cell).isdecimal() else rounded
 
 
 def _new(names: Iterable[str], known: list[str]) -> list[str]:

@@ -20,7 +20,7 @@ from einet.logs.cells import MOST_NUMBERS
 from einet.logs.dialects import Dialect, Names
 from einet.logs.fields import METRIC, PADDING, Checker
 from einet.logs.sources import Block
-from einet.logs.store import ROWS, Contents, Logs, allowed_in
+from einet.logs.store import ROWS, Contents, Logs, allowed_in, row_bytes
 from einet.problem.spec import NO_PICK
 
 _BYTES_AT_ONCE = 2**22
@@ -32,7 +32,8 @@ _BY_EPISODE = f"SELECT {_COLUMNS} FROM rows ORDER BY hash, episode, step"
 _BY_CONTENT = f"""
     SELECT {_COLUMNS} FROM (
         SELECT rowid AS id, hash AS content, row_number() OVER (PARTITION BY hash) AS copy FROM rows
-    ) JOIN rows ON rows.rowid = id ORDER BY (content + copy * 2654435769) % 4294967296, content
+    ) JOIN rows ON rows.rowid = id
+    ORDER BY (content % 4294967296 + copy * 2654435769) % 4294967296, content
 """
 
 
@@ -50,7 +51,7 @@ def ingest(config: LogConfig, folder: Path, names: Names | None = None) -> Logs:
 
     def blocks(warn: bool) -> Iterator[Block]:
         for path in paths:
-            yield from sources.blocks(path, dialect.reward_columns, warn)
+            yield from sources.blocks(path, dialect.header, warn)
 
     if (first := next(blocks(warn=False), None)) is None:
         raise InputError(f"{', '.join(map(str, paths))} holds no whole row.")
@@ -154,8 +155,8 @@ def _write(spool: _Spool, folder: Path, terminal_ends: bool, names: Names | None
     for name in (name for name in lacking if name.startswith(METRIC)):
         log.warning("%s lacks %s, so that metric is left out.", lacking[name], name)
     numbered, digest = _numbered(spool), hashlib.sha256(str(layout).encode())
-    n_rows, longest, can_stop, can_terminate = 0, 0, False, False
-    size = min(_ROWS_AT_ONCE, 1 + _BYTES_AT_ONCE // layout.itemsize)
+    n_rows, longest, can_stop, chose_stops, can_terminate = 0, 0, False, False, False
+    size = min(_ROWS_AT_ONCE, 1 + _BYTES_AT_ONCE // row_bytes(layout, spool.n_commands))
     with (folder / ROWS).open("wb") as file:
         while batch := list(itertools.islice(numbered, size)):
             rows, *counters = zip(*batch, strict=True)
@@ -170,13 +171,14 @@ def _write(spool: _Spool, folder: Path, terminal_ends: bool, names: Names | None
             n_made = (records["picks"] != NO_PICK).sum(-1)
             can_stop |= bool((n_made < np.minimum(n_open, layout["picks"].shape[0])).any())
             can_terminate |= bool(records["terminated"].any())
+            chose_stops |= bool((n_made < np.minimum(n_open, records["slots"])).any())
             n_rows, longest = n_rows + len(rows), max(longest, int(records["age"].max()) + 1)
             digest.update(records.data)
             file.write(records.data)
     fields = [
         (name, layout[name].base.str, list(layout[name].shape)) for name in layout.names or ()
     ]
-    facts = n_rows, longest, spool.n_commands, can_stop, can_terminate
+    facts = n_rows, longest, spool.n_commands, can_stop, chose_stops, can_terminate
     Contents(fields, lacking, *facts, digest.hexdigest(), names).write(folder)
 
 
@@ -200,19 +202,25 @@ def _numbered(spool: _Spool) -> Iterator[tuple[_Spooled, int, int, bool]]:
 
 
 def _hash(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=4).digest())
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 2
 
 
 def _content_hashes(fields: dict[str, np.ndarray]) -> list[int]:
-    """The same for a row whatever its block's padding."""
+    """The same for a row whatever its block's padding, which adds 0."""
     totals = np.zeros(len(fields["reward"]), np.uint64)
     for name, values in fields.items():
         bits = (np.asarray(values, float) - PADDING.get(name, 0) + 0.0).view(np.uint64)
-        for axis, size in enumerate(bits.shape[1:], 1):
-            factors = 2 * np.arange(size, dtype=np.uint64) * np.uint64(1009**axis) + 1
-            bits = (bits ^ (bits >> 31)) * factors.reshape(-1, *[1] * (bits.ndim - axis - 1))
-        by_row = bits.sum(tuple(range(1, bits.ndim)), np.uint64)
-        totals += (by_row ^ (by_row >> 29)) * np.uint64(
-            2 * zlib.crc32(name.encode(errors="replace")) + 1
+        place = np.full(bits.shape[1:], zlib.crc32(name.encode(errors="replace")), np.uint64)
+        for index in np.indices(bits.shape[1:], np.uint64):
+            place = _scrambled(place + index)
+        totals += _scrambled(_scrambled(bits) * (place | np.uint64(1))).sum(
+            tuple(range(1, bits.ndim))
         )
-    return [_hash(total.tobytes()) for total in totals]
+    return (totals >> 2).tolist()
+
+
+def _scrambled(bits: np.ndarray) -> np.ndarray:
+    """Keeps 0."""
+    for _ in range(2):
+        bits = (bits ^ (bits >> 31)) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ (bits >> 31)

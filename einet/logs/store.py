@@ -33,6 +33,7 @@ class Contents:
             `age`, both counted from 0, and `last`, which marks an episode's last row.
         lacking: For an optional field that is left out, where it was first found missing.
         can_stop: Whether some row makes fewer picks than it could.
+        chose_stops: Whether the logging policy chose that, rather than being asked for fewer.
         digest: Of the rows, so the same for any spelling and order of the same log.
     """
 
@@ -42,6 +43,7 @@ class Contents:
     longest: int
     n_commands: int
     can_stop: bool
+    chose_stops: bool
     can_terminate: bool
     digest: str
     names: Names | None
@@ -103,7 +105,10 @@ class Logs:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All records in order, some at a time."""
-        size = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // self.contents.dtype.itemsize)
+        size = min(
+            _BLOCK_ROWS,
+            1 + _BLOCK_BYTES // row_bytes(self.contents.dtype, self.contents.n_commands),
+        )
         for first in range(0, len(self), size):
             yield self.runs(np.array([first]), min(size, len(self) - first))[:, 0]
 
@@ -124,6 +129,11 @@ class Logs:
             lasts = (last for block in self.blocks() for last in block["last"])
             cut += next(count for count, last in enumerate(lasts, 1) if last)
         return replace(self, stop=cut), replace(self, start=cut)
+
+
+def row_bytes(layout: np.dtype[np.void], n_commands: int) -> int:
+    """About what it takes to work on one row."""
+    return max(layout.itemsize, 4 * layout["mask"].shape[0] * n_commands)
 
 
 def allowed_in(rows: np.ndarray, n_commands: int) -> np.ndarray:

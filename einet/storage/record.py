@@ -115,6 +115,8 @@ class Record:
             # Logs cannot say which features a context that is never there would have.
             spec = replace(other.spec, context_bounds=self.spec.context_bounds, shared_features=0)
             other = replace(other, spec=spec)
+        if self.config.history_len and not other.spec.stable_order:
+            raise InputError(f"{subject} needs items that keep their places, for --HISTORY_LEN.")
         wanted = _network_shape(other)
         for name, value in _network_shape(self).items():
             if wanted[name] != value:

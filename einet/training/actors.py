@@ -143,7 +143,10 @@ class ActorLoop(HostedLoop):
         seat = self._under_way.pop(ready[0])
         try:
             following, rollout, labels = self._ray.get(ready[0])
-        except self._ray.exceptions.RayActorError as error:
+        except self._ray.exceptions.RayTaskError:
+            raise  # the simulator's own error, which a new actor would meet again
+        except self._ray.exceptions.RayError as error:  # it, its memory or its node is gone
+            self._ray.kill(seat.actor)
             if seat.stillbirths >= _MOST_STILLBIRTHS:
                 raise EinetError(f"Ray actors keep dying before they play: {error}") from None
             log.warning("Ray actor %d died, and a new one takes its place.", seat.number)

@@ -66,6 +66,11 @@ def plan_offline(
     if logs is None:
         log.info("Reading %s.", ", ".join(source.logs))
         logs = ingest(source, scratch, names_of(origin))
+    if logs.contents.longest == 1 and not logs.contents.can_terminate:
+        raise InputError(
+            "Every episode is one row that is not terminal, so no row has a target. If nothing "
+            "follows them, give --TERMINAL_ENDS."
+        )
     spec = record.spec if record else _spec(logs.split(1 - source.hold_out)[0], given, origin)
     names = logs.contents.names
     facts = TaskFacts(
@@ -90,6 +95,8 @@ def tasks_of(plan: Plan, logs: Logs) -> Tasks:
         copy = Logs.open(home)
     parts = copy.split(1 - plan.record.logs.config.hold_out)
     log.info("Learning from %s rows; %s are held out.", *(f"{len(part):,}" for part in parts))
+    if not copy.contents.can_terminate:
+        log.info("No row is terminal, so episodes count as cut short; see --TERMINAL_ENDS.")
     return Tasks(*(Logged(part, plan.record.spec) for part in parts))
 
 
@@ -99,6 +106,15 @@ def check_readable(logs: Logs, record: Record, subject: str) -> None:
         raise InputError(f"{subject} has memory, of which logs hold no record.")
     if record.constrained and not record.task.environment:
         raise InputError(f"{subject} learnt under a hook that was given in Python.")
+    names = logs.contents.names
+    if (
+        names
+        and not names_of(record)
+        and names.commands != list(map(str, range(len(names.commands))))
+    ):
+        raise InputError(
+            f"{subject} knows commands only by number, so the logs must name 0, 1, 2..."
+        )
     ours, theirs = survey.spec_of(logs), record.spec
     sizes = {
         "features of an item": (ours.item_bounds.size, theirs.item_bounds.size),

@@ -20,7 +20,7 @@ from einet.storage.files import user_path
 from einet.storage.lock import locked
 from einet.storage.record import LogSource, Record
 from einet.storage.run_folder import RunFolder
-from einet.training import devices
+from einet.training import cluster, devices
 
 _REPLAY_COPIES = 2  # the replay itself, and one more while it is saved or restored
 _KWARGS = {"env_kwargs", "test_env_kwargs", "embed_tokens"}
@@ -91,7 +91,7 @@ def plan_run(
 ) -> Plan:
     """Plans a new run, or the next stretch of the one in `run_dir`. `task` is resolved.
 
-    `memory` is what the run will have, in bytes, if that is not what this process has.
+    `memory` is the bytes that the run will have on all its nodes, if it is not to run here.
     """
     launch = launch.with_defaults()
     devices.gpu_numbers(launch)
@@ -119,7 +119,7 @@ def plan_run(
         "ray_address",
         "left out without --NUM_WORKERS",
     )
-    _check_memory(record, memory or _memory_bytes())
+    _check_memory(record, memory or _memory_bytes() * _n_workers(record.config))
 
     n_epochs = given.total_reload or record.config.total_reload
     if launch.reload_ep is None:
@@ -200,8 +200,10 @@ def _check_fit(record: Record, facts: TaskFacts) -> None:
     config = record.config
     if config.learns:
         record.check_weights_fit(replace(record, spec=facts.test_spec), "The test environment")
-    if config.history_len and not facts.test_spec.stable_order:
-        raise InputError("--HISTORY_LEN needs items that keep their places in tests too.")
+    if config.targets == "sarsa" and not facts.logs:
+        raise InputError(
+            "--TARGETS=sarsa is for logs, which hold the pick after a sequence's last."
+        )
     if facts.fixed_size not in (None, config.num_envs):
         raise InputError(
             f"--NUM_ENVS must be {facts.fixed_size}, the size of the vector environment, not "
@@ -253,12 +255,17 @@ def _check_memory(record: Record, memory: int) -> None:
     past_floats = spec.n_items * (spec.item_bounds.size + 1 + spec.n_commands)
     past_floats += spec.n_context * (spec.context_bounds.size + 1)
     row_bytes += 4 * config.history_len * past_floats + 8 * (config.memory_width or 0)
-    most = memory // (_REPLAY_COPIES * row_bytes)
+    most = memory // (_REPLAY_COPIES * config.num_devices * row_bytes)
     if record.config.buffer_size > most:
         raise InputError(
             f"--BUFFER_SIZE must be at most {most} for this task to fit in "
             f"{memory / 2**30:.1f} GiB of memory, not {record.config.buffer_size}."
         )
+
+
+def _n_workers(config: Config) -> int:
+    workers = cluster.find() if config.num_devices > 1 else None
+    return len(workers.addresses) if workers else 1
 
 
 def _memory_bytes() -> int:

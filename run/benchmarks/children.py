@@ -44,3 +44,7 @@ def measure(command: Sequence[str], cache: Path, watch: Watcher = lambda *_: Non
 def probe(flags: Sequence[str], cache: Path) -> dict[str, Any]:
     usage = measure([*process.command("benchmarks.probe"), *flags], cache)
     return {**json.loads(usage.last_line), "peak_bytes": usage.peak_bytes}
+
+
+def megabytes(n_bytes: int) -> str:
+    return f"{n_bytes / 1e6:,.0f} MB"

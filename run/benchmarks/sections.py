@@ -1,4 +1,4 @@
-"""The benchmark's sections. Each takes an empty scratch folder and returns a table."""
+"""The benchmark's sections on one process that trains or acts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from einet.reports.tables import Cell, Table
 from einet.storage import metrics
 from einet.storage.run_folder import RunFolder
 from run import process
-from run.benchmarks.children import measure, probe
+from run.benchmarks.children import measure, megabytes, probe
 
 
 class _Paper(NamedTuple):
@@ -63,7 +62,7 @@ def _race(task: str, paper: _Paper, scratch: Path) -> dict[str, Cell]:
         "time-to-score ratio": f"{baseline / reached[0]:,.0f}" if reached else None,
         "default run, last test reward": f"{rewards()[-1]:.3f}",
         "default run, launch to end": f"{run.seconds:.0f} s",
-        "default run, peak memory": _megabytes(run.peak_bytes),
+        "default run, peak memory": megabytes(run.peak_bytes),
     }
 
 
@@ -118,7 +117,7 @@ def scaling(scratch: Path) -> Table:
             f"{n * k / (50 * 6):.0f}",
             f"{1000 / each['steps_per_second']:.2f}",
             f"{found[0]['steps_per_second'] / each['steps_per_second']:.1f}",
-            _megabytes(each["peak_bytes"]),
+            megabytes(each["peak_bytes"]),
             f"{each['peak_bytes'] / found[0]['peak_bytes']:.1f}",
         ]
         for (n, k), each in zip(sizes, found, strict=True)
@@ -179,14 +178,8 @@ def endurance(scratch: Path) -> Table:
     for last in range(9, 100, 10):
         seconds, memory, disk = ends[last]
         each = (seconds - ends[last - 10][0]) / 10
-        rows.append([f"{last - 9} to {last}", f"{each:.1f}", _megabytes(memory), _megabytes(disk)])
+        rows.append([f"{last - 9} to {last}", f"{each:.1f}", megabytes(memory), megabytes(disk)])
     return Table(["epochs", "seconds an epoch", "memory", "disk"], rows)
-
-
-SECTIONS: dict[str, Callable[[Path], Table]] = {
-    section.__name__: section
-    for section in (time_to_score, startup, profile, scaling, latency, cartpole, endurance)
-}
 
 
 def _resident_bytes(pid: int) -> int:
@@ -200,7 +193,3 @@ def _disk_bytes(folder: Path) -> int:
     """Another process may be pruning it, so files that vanish are passed over."""
     done = subprocess.run(["du", "-sk", folder], capture_output=True, text=True, check=False)
     return 1024 * int(done.stdout.split()[0])
-
-
-def _megabytes(n_bytes: int) -> str:
-    return f"{n_bytes / 1e6:,.0f} MB"

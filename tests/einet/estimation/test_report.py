@@ -52,11 +52,13 @@ def test_estimates_are_unbiased_and_their_intervals_cover(tmp_path, n_steps, key
 @pytest.mark.parametrize("stops", [False, True])
 def test_the_uniform_target_is_a_softmax_that_is_infinitely_hot(tmp_path, stops):
     slates = [
-        list(p) for k in range(0 if stops else 2, 3) for p in itertools.permutations(range(3), k)
+        [*p, -1, -1][:2]
+        for k in range(0 if stops else 2, 3)
+        for p in itertools.permutations(range(3), k)
     ]
     common = {"items": [[0], [1], [2], [3]], "mask": [1, 1, 1, 0], "reward": 0}
     command = int(not stops)  # a softmax would weigh the stop like one command, not like an item
-    rows = [{**common, "picks": picks, "commands": [command] * len(picks)} for picks in slates]
+    rows = [{**common, "picks": picks, "commands": [command] * 2} for picks in slates]
     logs, rng = read(write(tmp_path / "log.jsonl", rows * 100)), np.random.default_rng(0)
     agent, records = agent_for(spec_of(logs)), next(logs.blocks())
     hot = Trained(agent, AgentPlayer(agent, spec_of(logs)).initial(0), 1e9).opinion(records, rng)
@@ -70,6 +72,14 @@ def test_the_uniform_target_is_a_softmax_that_is_infinitely_hot(tmp_path, stops)
             assert np.mean(
                 (picks[..., slot] == 2) & (commands[..., slot] == command)
             ) == pytest.approx(exact, 0.12)
+
+
+def test_rows_that_were_asked_for_fewer_picks_bias_nothing(tmp_path):
+    slates = [([0], [1 / 3]), ([1, -1], [1 / 3, 0]), ([2, 0], [1 / 3, 1 / 2]), ([], [])]
+    rows = [
+        {"items": [[0], [1], [2]], "picks": a, "propensities": p, "reward": 1} for a, p in slates
+    ]
+    assert of_uniform(tmp_path, rows).reward.estimates["ips"].value == pytest.approx(1)
 
 
 def row(pick, propensity, reward, **more):

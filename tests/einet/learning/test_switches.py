@@ -191,6 +191,7 @@ def test_a_hook_that_lets_items_in_late_does_not_bias_exploring():
         ({"noisy": True, "exploration": "parameter_noise"}, "already disturbs"),
         ({"exploration": "softq", "agent": "rsq"}, "by their Q-values"),
         ({"prioritized": True, "replay_sequences": 0}, "replays nothing"),
+        ({"memory": "lstm", "preset": "paper"}, "learns nothing from sequences"),
         ({"history_len": 1}, "change places"),
         ({"noisy": True, "agent": "random"}, "learns nothing"),
     ],

@@ -93,6 +93,10 @@ def test_rows_without_episodes_are_terminal_and_in_no_order(store):
     logs = store("".join(lines))
     assert logs.contents.digest == store("".join(sorted(lines))).contents.digest
     assert (len(logs.episodes), next(logs.blocks())["terminated"].all()) == (6, True)
+    alike = [
+        json.dumps({"items": [x], "picks": [0], "reward": 0}) for x in ([1, 0, 0, 1], [0, 1, 1, 0])
+    ]
+    assert len({store("\n".join(alike[::way])).contents.digest for way in (1, -1)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -100,7 +104,7 @@ def test_rows_without_episodes_are_terminal_and_in_no_order(store):
     [
         "\ufeff" + TABLE.replace("\n", "\r\n\r\n"),
         TABLE.replace(",", ";").replace("0.", "0,"),
-        "Clicks, week 12\n\n" + TABLE,
+        "Metric,Click\n\n" + TABLE,
         TABLE.replace("item_id,position,click", "Item ID, POSITION,Click"),
         TABLE.replace(",", "\t").replace("\n9\t", '\n"9"\t'),
         "".join(TABLE.splitlines(True)[i] for i in (0, 3, 2, 1)),
@@ -194,6 +198,9 @@ def test_what_is_wrong_is_refused_with_its_file_line_and_field(tmp_path, change,
         (TABLE.replace(",", ";").replace("0.25", "0,25").replace("9;2", "9;1.234"), "ambiguous"),
         (TABLE.replace("town", "reward"), "either could be the reward"),
         (TABLE.replace("click", "sold"), "no header with a column reward or click"),
+        (TABLE.replace("Åre", '"Åre'), "line 3: check its quotes"),
+        (TABLE.replace("10,1", "10,1.5").replace("9,2", "9,2x"), "line 3, field position: .* text"),
+        ("item;reward\na;1.250\nb;2,5\n", "line 2, field reward: .* ambiguous"),
         ("", "no whole row"),
     ],
 )
