@@ -11,7 +11,7 @@ from einet.config.task import TaskConfig
 from einet.errors import InputError
 from einet.storage.record import RUNS
 from einet.storage.run_folder import RunFolder
-from einet.training import runtime
+from einet.training import offline, runtime
 from einet.training.plan import Plan, check_unchanged, plan_run
 from run import tasks
 from run.flags import Arguments
@@ -52,6 +52,10 @@ def plan_from(
     if run_dir == "":
         raise InputError("--RUN_DIR must name a folder, not be empty.")
     if run_dir is not None and (folder := RunFolder(run_dir)).exists():
+        if folder.record().logs and not task.given():
+            return offline.plan_resumed(
+                folder, arguments.get(Config), arguments.get(Launch), memory
+            )
         stored = stored_task(folder)
         check_unchanged(folder, task, stored)
         task, n_devices = task.over(stored.given()), folder.record().config.num_devices
@@ -67,8 +71,8 @@ def stored_task(folder: RunFolder) -> TaskConfig:
     task = folder.record().task
     if folder.record().logs:
         raise InputError(
-            f"{folder} trains on logs: `einet offline` resumes it, and --ENVIRONMENT names a task "
-            "for its policy to play."
+            f"{folder} trains on logs, so it has no task. To score or log it, give --ENVIRONMENT; "
+            "to train it on one, begin a new run with --WARM_START."
         )
     if not task.environment:
         raise InputError(f"The environment of {folder} was made in Python; use it from there.")

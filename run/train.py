@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from einet.errors import ExitStatus, log
-from einet.training import cluster, runtime
+from einet.training import cluster, offline, runtime
 from einet.training.pause import Pause
 from einet.training.plan import Plan
 from einet.training.session import Session, Tasks
@@ -32,7 +32,7 @@ def train(plan: Plan, pause: Pause) -> int:
 
     def make_tasks() -> Tasks:
         runtime.start(plan.launch, n_devices)
-        return tasks.make_both(plan.record.task)
+        return offline.tasks_of(plan) if plan.record.logs else tasks.make_both(plan.record.task)
 
     if n_devices > 1 and (workers := cluster.find()) and workers.worker:
         checkpoint = plan.folder.checkpoints.newest()  # as the chief judges it
@@ -65,8 +65,7 @@ def run_session(plan: Plan, make_tasks: Callable[[], Tasks], pause: Pause) -> in
     log.info("Run folder:  %s", result.run_dir)
     log.info("Curves:      tensorboard --logdir %s", folder)
     if result.epochs_done < n_epochs:
-        command = "offline" if plan.record.logs else "train"
-        log.info("Go on:       einet %s --RUN_DIR=%s", command, folder)
+        log.info("Go on:       einet train --RUN_DIR=%s", folder)
     return ExitStatus.PAUSED if result.paused else ExitStatus.DONE
 
 

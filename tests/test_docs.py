@@ -14,12 +14,16 @@ from tests.helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_python_page_runs(tmp_path, monkeypatch):
+def test_the_python_in_the_docs_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "results").symlink_to(HERE)
     names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
-        exec(code, names)
+    for page in ("python", "estimates"):
+        for code in re.findall(
+            r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S
+        ):
+            exec(code, names)
+    assert names["value"] == 4
     assert names["q"].argmax() // 5 == names["picks"][2]
     assert names["result"].score > 0.9  # at random it is about 0.4
 

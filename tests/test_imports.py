@@ -1,42 +1,24 @@
 """Imports point one way, and the light commands stay light."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 
 import einet
 from tests.helpers import ROOT
 
-# Each may import only those before it.
-LAYERS = [
-    "einet.errors",
-    "einet.plugins",
-    "einet.rays",
-    "einet.loops",
-    "einet.nests",
-    "einet.problem",
-    "einet.config",
-    "einet.storage",
-    "einet.logs",
-    "einet.estimators",
-    "einet.networks",
-    "einet.hosts",
-    "einet.learning",
-    "einet.estimation",
-    "einet.export",
-    "einet.policy",
-    "einet.training",
-    "einet.reports",
-    "einet.jobs",
-    "envs",
-    "run",
-]
 
-
-def layer_of(module):
-    return next((i for i, name in enumerate(LAYERS) if f"{module}.".startswith(f"{name}.")), -1)
+def part_of(module):
+    """The diagram's name for it, if it is ours."""
+    top, second, *_ = [*module.split("."), "_"]
+    if top == "einet":
+        return second if list((ROOT / top).glob(f"{second}*")) and second[0] != "_" else None
+    return top if top in ("envs", "run") else None
 
 
 def imports(package):
@@ -49,15 +31,27 @@ def imports(package):
                 yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-def test_einet_imports_only_downwards():
-    found = [pair for pair in imports("einet") if pair[0] != "einet.__init__"]
-    assert len(found) > 100
-    assert [pair for pair in found if layer_of(pair[1]) > layer_of(pair[0])] == []
+def test_the_diagram_shows_the_imports_and_they_point_one_way():
+    pairs = (
+        map(part_of, pair) for package in ("einet", "envs", "run") for pair in imports(package)
+    )
+    uses = defaultdict(set)
+    for user, used in pairs:
+        if user and used and user != used:
+            uses[user].add(used)
+    reach = defaultdict(set)
+    for part in graphlib.TopologicalSorter(uses).static_order():  # which refuses a cycle
+        reach[part] = set().union(*({used, *reach[used]} for used in uses[part]))
+    direct = {(a, b) for a in uses for b in uses[a] if not any(b in reach[c] for c in uses[a])}
+    assert (
+        set(re.findall(r"(\w+) --> (\w+)", (ROOT / "docs/architecture.md").read_text())) == direct
+    )
+    assert [part for part in reach if {"envs", "run"} & reach[part]] == ["run"]
 
 
 def test_envs_imports_only_the_protocol():
-    highest = LAYERS.index("einet.config")
-    beyond = [p for p in imports("envs") if p[1][:4] != "envs" and layer_of(p[1]) > highest]
+    allowed = (None, "envs", "errors", "loops", "problem", "config")
+    beyond = [pair for pair in imports("envs") if part_of(pair[1]) not in allowed]
     assert beyond == [("envs.gym", "einet.hosts.offered.Offered")]  # the protocol for Gymnasium
 
 
@@ -71,7 +65,7 @@ def test_commands_load_neither_tensorflow_nor_envs_until_they_must():
     code = f"import sys, {', '.join(f'run.{name}' for name in commands)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "run.sweep" in loaded
-    assert not {"tensorflow", "envs", "matplotlib", "scipy"} & set(loaded)
+    assert not {"tensorflow", "envs", "matplotlib", "scipy", "pyarrow", "ray"} & set(loaded)
 
 
 def test_public_names_resolve():

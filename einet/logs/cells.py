@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import reprlib
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ def parsed(cell: Any) -> Any:
 def label(cell: Any) -> str:
     """A name, spelt the same whether it came as 7, 7.0 or "7"."""
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-    return text.partition(".")[0] if _WHOLE.fullmatch(text) else text
+    return text.partition(".")[0] if _WHOLE.fullmatch(text) else unicodedata.normalize("NFC", text)
 
 
 def _padded(

@@ -79,12 +79,22 @@ def plan_offline(
     return plan_run(TaskConfig(), facts, given, launch, run_dir), logs
 
 
-def tasks_of(plan: Plan, logs: Logs) -> Tasks:
+def plan_resumed(folder: RunFolder, given: Config, launch: Launch, memory: int | None) -> Plan:
+    """For the commands that resume any run, and read no logs."""
+    record = folder.record()
+    if _copy_in(folder) is None:
+        raise InputError(f"{folder} has no copy of its logs; `einet offline` reads them again.")
+    facts = TaskFacts(record.spec, record.spec, logs=record.logs)
+    return plan_run(TaskConfig(), facts, given, launch, folder.path, memory)
+
+
+def tasks_of(plan: Plan, logs: Logs | None = None) -> Tasks:
     """What to learn from and what to estimate on. The caller holds the run folder's lock."""
     from einet.learning.logged import Logged
 
     assert plan.record.logs
     if (copy := _copy_in(plan.folder)) is None:
+        assert logs
         home = plan.folder.logs_path
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir()

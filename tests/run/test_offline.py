@@ -32,7 +32,8 @@ def test_collect_train_resume_estimate_and_export(cli, tmp_path):
     assert cli("offline", *flags, "--RUN_DIR=whole")[0] == 0
     assert cli("offline", *flags, "--RUN_DIR=cut", "--RELOAD_EP=0")[0] == 0
     shutil.move("a.parquet", "moved.parquet")
-    assert cli("offline", "--RUN_DIR=cut")[0] == 0
+    assert cli("train", "--RUN_DIR=cut")[0] == 0
+    assert "already done" in cli("offline", "--RUN_DIR=cut")[1]
     assert_same_run("cut", "whole")
     held_out = metrics.curve(metrics.read(tmp_path / "cut/metrics.csv"), "test/dr")
     assert len(held_out) == 3
@@ -53,7 +54,8 @@ def test_collect_train_resume_estimate_and_export(cli, tmp_path):
 
     before = snapshot_of("cut")
     assert "began on other logs" in cli("offline", "--RUN_DIR=cut", "--LOGS=b.jsonl.gz")[2]
-    assert "einet offline" in cli("train", "--RUN_DIR=cut")[2]
+    assert "give --ENVIRONMENT" in cli("evaluate", "--RUN_DIR=cut")[2]
+    assert "run._link" in cli("submit", "--RUN_DIR=cut", "--TOTAL_RELOAD=3", "--DRY_RUN")[1]
     assert "never replaced" in cli("collect", "--AGENT=random", "--OUT=b.jsonl.gz")[2]
     assert snapshot_of("cut") == before
 
