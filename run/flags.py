@@ -83,7 +83,7 @@ def _entry(name: str, item: Setting) -> str:
         text.append(f"One of {', '.join([*spelt, *item.plugins * PLUGIN_FORMS])}.")
     if item.many:
         text.append("May be repeated.")
-    if item.default not in (None, "", ()):
+    if item.default not in (None, "", ()) and (item.default or not item.switch):
         text.append(f"Default: {item.default}.")
     label = f"--[no]{name.upper()}" if item.kind is bool else flag(name)
     first = f"  {label} ".ljust(_INDENT)

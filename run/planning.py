@@ -49,9 +49,7 @@ def plan_from(
     """Flags that are left out come from the run in `run_dir`, if there is one."""
     task = arguments.get(TaskConfig)
     n_devices = 1
-    if run_dir == "":
-        raise InputError("--RUN_DIR must name a folder, not be empty.")
-    if run_dir is not None and (folder := RunFolder(run_dir)).exists():
+    if run_dir and (folder := RunFolder(run_dir)).exists():
         if folder.record().logs and not task.given():
             return offline.plan_resumed(
                 folder, arguments.get(Config), arguments.get(Launch), memory

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from einet.config import presets
-from einet.config.config import RULE_AGENTS, Config
+from einet.config.config import RULE_AGENTS, RULE_ALIASES, Config
 from einet.config.settings import Settings, setting
 from einet.config.task import TaskConfig
 from einet.errors import InputError
@@ -28,7 +28,7 @@ class Subject(Settings):
         str,
         "A rule instead, on the run's task if there is one.",
         choices=RULE_AGENTS,
-        aliases={"random": "dummy", "greedy_good": "greedy"},
+        aliases=RULE_ALIASES,
     )
     train_step: int = _option(int, "Steps an episode; by default, as in training.", low=1)
 

@@ -13,7 +13,7 @@ from typing import Any
 from einet.config.settings import flag
 from einet.config.task import TaskConfig
 from einet.errors import InputError
-from einet.training.plan import TaskFacts
+from einet.training.fit import TaskFacts
 from einet.training.session import Tasks
 
 _OF_PLUGINS = {"environment", "env_kwargs", "test_env_kwargs", "embed_tokens"}

@@ -11,14 +11,14 @@ from einet.config.settings import Settings, setting
 RULE_AGENTS = ("dummy", "greedy")
 LEARNING_AGENTS = ("dqn", "dqn_myopic", "dqn_individual", "CENTRAL_GREEDY", "dqn_ind", "slateq")
 ONE_PASS_AGENTS = ("dqn_ind", "slateq")  # they have no phases to share weights between
+RULE_ALIASES = {"random": "dummy", "greedy_good": "greedy"}
 _AGENT_ALIASES = {
     "isq": "dqn",
     "mq": "dqn_myopic",
     "eq": "dqn_individual",
     "rsq": "CENTRAL_GREEDY",
     "idqn": "dqn_ind",
-    "random": "dummy",
-    "greedy_good": "greedy",
+    **RULE_ALIASES,
 }
 EQUIVARIANT_NETWORKS = (
     "PROGRESSIVE",
@@ -128,7 +128,10 @@ class Config(Settings):
         float, "Move a target network this share of the way each iteration.", high=1, default=0
     )
     targets: str = _switch(
-        str, "Bootstrap on the best pick, or the one made.", choices=("max", "sarsa"), default="max"
+        str,
+        "Bootstrap on the best pick, or from logs on the logged one.",
+        choices=("max", "sarsa"),
+        default="max",
     )
     conservative: float = _switch(
         float, "Weight of a penalty on the Q-values of picks that were not made.", default=0
@@ -151,7 +154,7 @@ class Config(Settings):
         choices=("epsilon_greedy", "softq", "random", "parameter_noise"),
         default="epsilon_greedy",
     )
-    temperature: float = _detail(float, "softq: what Q is divided by.", positive=True)
+    temperature: float = _detail(float, "softq: what Q is divided by; by default 1.", positive=True)
     history_len: int = _switch(
         int, "Show the network so many earlier observations and actions.", high=64, default=0
     )

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from einet.estimation.targets import N_SLATES, Opinion, Slates
-from einet.learning import acting
-from einet.learning.acting import Options
+from einet.learning import choosing
 from einet.learning.agents import IterativeSelect
+from einet.learning.choosing import Options
 from einet.learning.exploration import EpsilonGreedy, SoftQ, chance_of
 from einet.learning.logged import observed
 from einet.learning.players import build_agent
@@ -68,14 +68,14 @@ class Trained:
         def chance(options: Options, chosen: Action) -> tf.Tensor:
             return chance_of(chances(options), chosen)
 
-        again = agent.decide(parameters, seen, acting.forced(logged), chance)
+        again = agent.decide(parameters, seen, choosing.forced(logged), chance)
         seen, logged = tf.nest.map_structure(lambda x: tf.concat([x] * n_slates, 0), (seen, logged))
 
         def chances_of_logged(options: Options, _: Action) -> tf.Tensor:
             """[M * B, K]: of each logged pick, whichever phase this is."""
-            return acting.at_choice(chances(options), logged)
+            return choosing.at_choice(chances(options), logged)
 
-        choose = acting.sampled(chances, Seed(stream, 0, n_slates * batch))
+        choose = choosing.sampled(chances, Seed(stream, 0, n_slates * batch))
         own = agent.decide(parameters, seen, choose, chances_of_logged)
         marginals, *slates = (
             tf.reshape(x, [n_slates, batch, n_picks])

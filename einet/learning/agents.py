@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from einet.config.config import Config
-from einet.learning import acting, returns
-from einet.learning.acting import Appraiser, Chooser, Decision, Options
+from einet.learning import acting, choosing, returns
+from einet.learning.acting import Appraiser, Decision
+from einet.learning.choosing import Chooser, Options
 from einet.learning.episodes import Row
 from einet.learning.limits import with_stop
 from einet.learning.returns import Returns, Steps
@@ -41,15 +42,15 @@ class IterativeSelect:
     ) -> Chooser:
         """How to pick; without `epsilon`, as well as the agent can."""
         if epsilon is None and self.epsilons(0.0) == (0, 0):
-            return acting.greedy
+            return choosing.greedy
         rates = self.epsilons(0.0 if epsilon is None else epsilon)
-        return acting.epsilon_greedy(observation, self.network.spec, seed, *rates, self.hook)
+        return choosing.epsilon_greedy(observation, self.network.spec, seed, *rates, self.hook)
 
     def appraise(self, options: Options, chosen: Action) -> tf.Tensor:
         """The value of a phase; -inf if it has nothing to pick."""
         if options.worth is None:
             return tf.reduce_max(options.best, -1)
-        return self._value_of(options, acting.greedy(options))
+        return self._value_of(options, choosing.greedy(options))
 
     def decide(
         self,
@@ -113,7 +114,7 @@ class IterativeSelect:
 
     def _value_of(self, options: Options, choice: Action) -> tf.Tensor:
         worth = options.q if options.worth is None else options.worth
-        value = self.network.head.value(acting.at_choice(worth, choice))
+        value = self.network.head.value(choosing.at_choice(worth, choice))
         return _only(choice.picks != NO_PICK, value)
 
     def _value_by_item(self, options: Options) -> tf.Tensor:

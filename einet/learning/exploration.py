@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from einet.learning import acting
-from einet.learning.acting import Appraiser, Chooser, Decision, Options
+from einet.learning import choosing
+from einet.learning.acting import Appraiser, Decision
 from einet.learning.agents import IterativeSelect
+from einet.learning.choosing import Chooser, Options
 from einet.learning.episodes import Row, played_steps
 from einet.learning.snapshots import Snapshot
 from einet.networks.noisy import disturbed
@@ -60,7 +61,7 @@ class EpsilonGreedy:
 
     def chances(self, options: Options, epsilon: tf.Tensor | float) -> tf.Tensor:
         """[B, N, C]: the probability of each choice."""
-        return acting.epsilon_chances(options, *self._agent.epsilons(epsilon))
+        return choosing.epsilon_chances(options, *self._agent.epsilons(epsilon))
 
     def _chooser(self, observation: Observation, seed: Seed, epsilon: tf.Tensor) -> Chooser:
         return self._agent.chooser(observation, seed, epsilon)
@@ -74,11 +75,11 @@ class SoftQ(EpsilonGreedy):
         self._temperature = temperature
 
     def chances(self, options: Options, epsilon: tf.Tensor | float) -> tf.Tensor:
-        soft = acting.softmax_chances(options, self._temperature)
+        soft = choosing.softmax_chances(options, self._temperature)
         return (1 - epsilon) * soft + epsilon * super().chances(options, 1.0)
 
     def _chooser(self, observation: Observation, seed: Seed, epsilon: tf.Tensor) -> Chooser:
-        return acting.sampled(lambda options: self.chances(options, epsilon), seed.fold(0))
+        return choosing.sampled(lambda options: self.chances(options, epsilon), seed.fold(0))
 
 
 class ParameterNoise(EpsilonGreedy):
@@ -93,13 +94,13 @@ class ParameterNoise(EpsilonGreedy):
 
     def adapted_scale(self, online: Snapshot, rows: Row, epsilon: tf.Tensor) -> tf.Tensor:
         def surplus(options: Options, chosen: Action) -> tf.Tensor:
-            best = acting.greedy(options)
+            best = choosing.greedy(options)
             kept = (chosen.picks == best.picks) & (chosen.commands == best.commands)
             return chance_of(self.chances(options, epsilon), best) - tf.cast(kept, tf.float32)
 
         steps = played_steps(rows)
         parameters = online.parameters(self._agent.network.layout).given(steps.memory)
-        replay = acting.forced(steps.action)
+        replay = choosing.forced(steps.action)
         each = self._agent.decide(parameters, steps.observation, replay, surplus).value
         too_wild = tf.reduce_sum(tf.where(steps.acted[:, None], each, 0.0)) > 0
         factor = tf.where(too_wild, 1 / _SCALE_FACTOR, _SCALE_FACTOR)
@@ -121,7 +122,7 @@ class ParameterNoise(EpsilonGreedy):
         def alone(environment: tuple[Observation, Memory]) -> Action:
             seen, memory = tf.nest.map_structure(lambda x: x[None], environment)
             own = disturbed(parameters.given(memory), scale, Seed(memory.noise_key[0]))
-            action = self._agent.decide(own, seen, acting.greedy).action
+            action = self._agent.decide(own, seen, choosing.greedy).action
             return Action(*(part[0] for part in action))
 
         kept, drawn = parameters.memory.noise_key, 1 + below(seed.fold(0).uniform(), _N_KEYS)
@@ -129,7 +130,7 @@ class ParameterNoise(EpsilonGreedy):
         like = Action(*[tf.TensorSpec([self._agent.network.spec.n_picks], tf.int32)] * 2)
         action = tf.map_fn(alone, (observation, memory), fn_output_signature=like)
         # What is learnt and reported comes from the weights themselves.
-        decision = self._agent.decide(parameters, observation, acting.forced(action))
+        decision = self._agent.decide(parameters, observation, choosing.forced(action))
         value = tf.ones_like(decision.q) if with_chances else decision.value
         return decision._replace(value=value, memory=memory)
 
@@ -143,10 +144,10 @@ def exploration_of(agent: IterativeSelect) -> EpsilonGreedy:
 
 def drawn_with(chances: Callable[[Options], tf.Tensor], seed: Seed) -> tuple[Chooser, Appraiser]:
     """Draws each choice with these probabilities, and reports its probability as the value."""
-    return acting.sampled(chances, seed), lambda options, made: chance_of(chances(options), made)
+    return choosing.sampled(chances, seed), lambda options, made: chance_of(chances(options), made)
 
 
 def chance_of(chances: tf.Tensor, chosen: Action) -> tf.Tensor:
     """A spare pick is certain if there is nothing to pick, and otherwise impossible."""
     nothing = tf.cast(tf.reduce_sum(chances, [1, 2]) == 0, tf.float32)
-    return tf.where(chosen.picks == NO_PICK, nothing, acting.at_choice(chances, chosen))
+    return tf.where(chosen.picks == NO_PICK, nothing, choosing.at_choice(chances, chosen))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from einet.config.config import Config
-from einet.learning import acting, schedules
+from einet.learning import choosing, schedules
 from einet.learning.adam import Adam
 from einet.learning.agents import IterativeSelect
 from einet.learning.episodes import Row, merge_time, played_steps
@@ -148,7 +148,7 @@ class Learner:
         )
         rows = tf.nest.map_structure(lambda x: x[-n_steps - 1 :], rows._replace(memory=memory))
         steps = played_steps(rows)
-        replay = acting.forced(steps.action)
+        replay = choosing.forced(steps.action)
         value = self._agent.decide(parameters.given(steps.memory), steps.observation, replay).value
         return rows, tf.reshape(value, [n_steps, -1, *value.shape[1:]])
 

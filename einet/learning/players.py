@@ -9,8 +9,9 @@ import tensorflow as tf
 from einet.config.config import Config
 from einet.errors import InputError
 from einet.learning import acting
-from einet.learning.acting import Decision, Options
+from einet.learning.acting import Decision
 from einet.learning.agents import Independent, IterativeSelect, RandomSelect, Sarsa
+from einet.learning.choosing import Options
 from einet.learning.exploration import exploration_of
 from einet.learning.objective import total_of
 from einet.learning.rollout import Actor, Rollout

@@ -12,8 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from einet.learning import acting
-from einet.learning.acting import Appraiser, Chooser, Decision, Options
+from einet.learning.acting import Appraiser, Decision
 from einet.learning.agents import IterativeSelect
+from einet.learning.choosing import Chooser, Options
 from einet.learning.episodes import Row
 from einet.learning.returns import Returns, Steps
 from einet.networks.base import Table

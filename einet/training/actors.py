@@ -34,7 +34,7 @@ _SECONDS_TO_WAIT = 0.5  # before the trainer may answer a signal
 _MOST_STILLBIRTHS = 3
 
 
-class Actor:
+class RayActor:
     """Plays `num_envs` environments in a process of its own, on a CPU."""
 
     def __init__(
@@ -125,7 +125,7 @@ class ActorLoop(HostedLoop):
     def _hire(self, seat: _Seat, state: LoopState) -> None:
         seed = Seed(state.seed, state.tick).fold(Stream.START).fold(next(self._hired))
         recipe = self._env.make, self._env.embed_tokens, self._config, self._spec
-        remote = self._ray.remote(num_cpus=1)(Actor)
+        remote = self._ray.remote(num_cpus=1)(RayActor)
         seat.actor = remote.remote(*recipe, int(seed.key[0]), rays.whereabouts())
         seat.stillbirths += 1
         self._send(seat, state)

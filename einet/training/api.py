@@ -20,8 +20,9 @@ from einet.storage.run_folder import RunFolder
 from einet.training import devices
 from einet.training.callbacks import Callback
 from einet.training.checks import check_env
+from einet.training.fit import TaskFacts
 from einet.training.pause import Pause
-from einet.training.plan import Plan, TaskFacts, plan_run
+from einet.training.plan import Plan, plan_run
 from einet.training.session import Result, Session, Tasks
 
 

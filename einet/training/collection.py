@@ -12,8 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from einet.hosts.simulator import Simulator
-from einet.learning import acting
-from einet.learning.acting import Decision, Options
+from einet.learning import acting, choosing
+from einet.learning.acting import Decision
+from einet.learning.choosing import Options
 from einet.learning.exploration import EpsilonGreedy, SoftQ, drawn_with
 from einet.learning.hosted import MOST_TEST_ENVS
 from einet.learning.loop import Stream
@@ -67,7 +68,7 @@ class _RuleLogger(RulePlayer):
         spec = self._spec
 
         def chances(options: Options) -> tf.Tensor:
-            return acting.epsilon_chances(options, self._epsilon, self._epsilon)
+            return choosing.epsilon_chances(options, self._epsilon, self._epsilon)
 
         def act(observation: Observation, seed: Seed, memory: Memory) -> Decision:
             ranks = tf.zeros([1, 1, 1])

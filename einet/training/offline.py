@@ -22,7 +22,8 @@ from einet.problem.spec import Spec
 from einet.storage import files
 from einet.storage.record import SHAPING, LogSource, Record
 from einet.storage.run_folder import RunFolder
-from einet.training.plan import Plan, TaskFacts, plan_run
+from einet.training.fit import TaskFacts
+from einet.training.plan import Plan, plan_run
 from einet.training.session import Tasks
 
 # The settings of `Config` that are about playing, or about the replay of what was played.

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from einet import Action, Bounds, Config, Observation, Seed, Spec
 from einet.config.presets import resolve
-from einet.learning import acting
+from einet.learning import acting, choosing
 from einet.learning.limits import with_stop
 from einet.learning.players import AgentPlayer, build_agent
 from einet.networks.base import Table
@@ -44,11 +44,11 @@ def test_greedy_picks_by_hand(spec, hook, picks, values):
         best = lambda options, _: tf.reduce_max(options.best, -1)  # noqa: E731
         return acting.decide(Table(spec, q), (), seen(1), choose, best, hook)
 
-    decision = decide(acting.greedy)
+    decision = decide(choosing.greedy)
     assert decision.action.picks.numpy().tolist() == [picks]
     assert decision.value.numpy().tolist() == [values]
     tf.nest.map_structure(
-        np.testing.assert_array_equal, decide(acting.forced(decision.action)), decision
+        np.testing.assert_array_equal, decide(choosing.forced(decision.action)), decision
     )
 
 
@@ -74,7 +74,7 @@ def test_a_stop_learns_the_value_that_acting_gave_it(settings):
     agent = build_agent(resolve(Config(**settings), STOPS), STOPS, no_neighbours)
     parameters = AgentPlayer(agent, STOPS).initial(0).parameters(agent.network.layout)
     action = Action(tf.constant([[0, 2, -1], [-1, -1, -1]]), tf.constant([[1, 0, 0], [0, 0, 0]]))
-    acted = agent.decide(parameters, seen(2), acting.forced(action)).q.numpy()
+    acted = agent.decide(parameters, seen(2), choosing.forced(action)).q.numpy()
     q = chosen_q(agent, parameters, seen(2), action)
     assert np.count_nonzero(acted) == 4
     np.testing.assert_allclose(q[acted != 0], acted[acted != 0], atol=1e-5)

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from einet import Action, Config, Observation, Seed
 from einet.config.presets import resolve
-from einet.learning import acting, episodes, schedules
-from einet.learning.acting import Options
+from einet.learning import acting, choosing, episodes, schedules
 from einet.learning.adam import Adam
+from einet.learning.choosing import Options
 from einet.learning.episodes import blank_row
 from einet.learning.objective import total_of
 from einet.learning.players import build_agent
@@ -42,11 +42,11 @@ UNIFORM = np.array([[1, 1], [0, 2], [1, 1], [0, 0]]) / 6  # over items, then ove
 
 
 def test_greedy_takes_the_best_that_is_allowed():
-    assert np.ravel(acting.greedy(options()[1], 0)).tolist() == [2, 0]
+    assert np.ravel(choosing.greedy(options()[1], 0)).tolist() == [2, 0]
 
 
 def test_with_nothing_allowed_the_pick_is_spare():
-    assert np.ravel(acting.greedy(options(allowed=ALLOWED & False)[1], 0)).tolist() == [-1, 0]
+    assert np.ravel(choosing.greedy(options(allowed=ALLOWED & False)[1], 0)).tolist() == [-1, 0]
 
 
 def test_epsilon_greedy_frequencies():

@@ -7,7 +7,7 @@ import tensorflow as tf
 import envs
 from einet import Action, Config, Seed
 from einet.config.presets import resolve
-from einet.learning import acting, episodes
+from einet.learning import choosing, episodes
 from einet.learning.players import build_player
 from einet.learning.rollout import roll_out
 from einet.learning.slateq import best_slate, slate_value
@@ -43,8 +43,8 @@ def test_the_clicked_item_learns_the_reward_and_the_next_slates_value(strategy):
     target = agent.targets(parameters, rollout.rows, rollout.value, snapshot.mean_reward)
 
     second = tf.nest.map_structure(lambda x: x[1], rollout.rows)
-    shown = agent.decide(parameters, second.observation, acting.forced(Action(*second.action))).q
-    best = agent.decide(parameters, second.observation, acting.greedy).q
+    shown = agent.decide(parameters, second.observation, choosing.forced(Action(*second.action))).q
+    best = agent.decide(parameters, second.observation, choosing.greedy).q
     assert np.mean(best > shown) > 0.8
     future = {"MYOP": 0, "SARSA": shown[:, 0], "QL": best[:, 0]}[strategy]
     np.testing.assert_allclose(target.value[0, :, 0], rollout.rows.reward[0] + future, atol=1e-5)
