@@ -126,15 +126,21 @@ def _findings(
         if not np.isfinite(value := float(values[0])):
             found.left_out[key] = "the weights are all 0, or too large to compute with"
             continue
-        again = values[1:][np.isfinite(values[1:])]
-        low, high = (
-            np.percentile(again, [2.5, 97.5]).tolist()
-            if totals.n_groups > 1 and len(again)
-            else (None, None)
-        )
+        low, high = _interval(value, values[1:]) if totals.n_groups > 1 else (None, None)
         normalized = value / logged[unit] if abs(logged[unit]) > 1e-6 * typical else None
         found.estimates[key] = Estimate(value, normalized, low, high, unit)
     return found
+
+
+def _interval(value: float, resampled: np.ndarray) -> tuple[float, float]:
+    """Covers both the percentile and the normal interval.
+
+    The first is right for skewed terms, but leans toward whichever large weight a log happens to
+    hold, and away from those that it happens to lack.
+    """
+    finite = np.append(resampled[np.isfinite(resampled)], value)
+    (low, high), margin = np.percentile(finite, [2.5, 97.5]), 1.96 * finite.std()
+    return float(min(low, value - margin)), float(max(high, value + margin))
 
 
 def _lack(logs: Logs, target: Target, needs: list[str], outcome: int) -> str:

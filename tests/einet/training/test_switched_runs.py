@@ -7,8 +7,11 @@ import pytest
 
 import einet
 from einet import Config
+from einet.learning.loop import Loop
+from einet.learning.players import AgentPlayer
 from einet.storage import metrics
 from tests.helpers import assert_same_run
+from tests.pieces import agent_for
 from tests.tasks import Cue, Patience, Sides
 
 pytestmark = pytest.mark.slow
@@ -56,10 +59,19 @@ def test_each_switch_alone_finds_the_optimum_and_its_value(settings, tmp_path):
     assert curve(result, "test/q_phase_0")[-1] == pytest.approx(3, abs=0.35)
     if settings.get("exploration") == "random":
         assert curve(result, "train/reward")[-1] == pytest.approx(Sides.at_random, abs=0.05)
-    if settings.get("exploration") == "parameter_noise":
-        policy, items = einet.load_policy(tmp_path), Sides().reset(einet.Seed(0, 0, 2000))[0]
-        strays = np.any(np.not_equal(policy.act(items, explore=True), policy.act(items)), 0)
-        assert 0.03 < strays.mean() < 0.15  # epsilon-greedy would stray in 8% of the phases
+
+
+def test_parameter_noise_comes_to_stray_as_often_as_epsilon_greedy():
+    steady = {"init_eps": 0.3, "final_eps": 0.3, "learning_rate": 1e-12, "update_passes": 1}
+    agent = agent_for(Sides.spec, exploration="parameter_noise", item_pairs=False, **steady)
+    loop, shares = Loop(Sides(), AgentPlayer(agent, Sides.spec), agent.config), []
+    state = loop.advance(loop.first, 10**9, 100)
+    for _ in range(30):
+        state = loop.advance(state, 10**9, 1)
+        _, rollout = loop.play(state)
+        shares.append(np.mean(rollout.q < rollout.value))
+    assert np.mean(shares) == pytest.approx(0.3 * (7 / 8 + 5 / 6) / 2, abs=0.03)
+    assert state.knowledge.noise_scale < loop.first.knowledge.noise_scale / 2
 
 
 @pytest.mark.parametrize(
@@ -82,7 +94,7 @@ def test_memory_solves_what_is_a_coin_toss_without(settings, best, tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"preset": "rainbow", "num_atoms": 21, "memory": "lstm", "history_len": 1},
+        {"preset": "rainbow", "num_atoms": 21, "init_eps": 1, "memory": "lstm", "history_len": 1},
         {"exploration": "parameter_noise", "double_q": True, "target_rate": 0.2, "layer": "mean"},
     ],
     ids=str,
