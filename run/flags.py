@@ -29,7 +29,8 @@ class Arguments:
     words: list[str]
 
     def get(self, kind: type[S]) -> S:
-        return kind(**{name: self.values.get(name) for name in kind.declared()})
+        names = ((name, _own_key(kind, name)) for name in kind.declared())
+        return kind(**{name: self.values.get(own, self.values.get(name)) for name, own in names})
 
 
 def parse(
@@ -39,16 +40,23 @@ def parse(
     takes_words: bool = False,
     without: Sequence[str] = (),
 ) -> Arguments:
-    """Reads the flags of `kinds`. On `--help`, prints them below `usage` and exits."""
-    declared = {name: item for kind in kinds for name, item in kind.declared().items()}
-    declared = {name: item for name, item in declared.items() if name not in without}
+    """Reads the flags of `kinds`. On `--help`, prints them below `usage` and exits.
+
+    Two kinds may share a flag, as Slurm and the learner do --MEMORY. A value goes to the one with
+    choices if it is among them, and otherwise to the other.
+    """
+    entries = [(k, *pair) for k in kinds for pair in k.declared().items() if pair[0] not in without]
     if _HELP & set(argv):
-        print(_help(usage or "", declared))
+        print(_help(usage or "", [entry[1:] for entry in entries]))
         sys.exit(0)
+    declared = {name: item for _, name, item in sorted(entries, key=lambda x: bool(x[2].choices))}
+    seconds = {name: kind for kind, name, item in entries if item is not declared[name]}
     parser = flags.FlagValues()
     parser.set_gnu_getopt()
     for name, item in declared.items():
-        define: Any = flags.DEFINE_multi_string if item.many else flags.DEFINE_string
+        define: Any = (
+            flags.DEFINE_multi_string if item.many or name in seconds else flags.DEFINE_string
+        )
         if item.kind is bool:
             define = flags.DEFINE_boolean
         define(name.upper(), None, item.about, flag_values=parser)
@@ -62,14 +70,22 @@ def parse(
         raise InputError(f"Could not read the flags: {error}.") from None
     if words and not takes_words:
         raise InputError(f"Expected flags of the form --NAME=value, not {words[0]!r}.")
-    return Arguments({name: parser[name.upper()].value for name in declared}, words)
+    values = {name: parser[name.upper()].value for name in declared}
+    for name, kind in seconds.items():
+        last = {x.strip().lower() in declared[name].choices: x for x in values[name] or ()}
+        values[name], values[_own_key(kind, name)] = last.get(True), last.get(False)
+    return Arguments(values, words)
 
 
-def _help(usage: str, declared: dict[str, Setting]) -> str:
+def _own_key(kind: type[Settings], name: str) -> str:
+    return f"{kind.__name__}.{name}"
+
+
+def _help(usage: str, entries: Sequence[tuple[str, Setting]]) -> str:
     lines = [usage.strip()]
-    for group in dict.fromkeys(item.group for item in declared.values()):
+    for group in dict.fromkeys(item.group for _, item in entries):
         lines += ["", f"{group}:"]
-        lines += [_entry(name, item) for name, item in declared.items() if item.group == group]
+        lines += [_entry(name, item) for name, item in entries if item.group == group]
     return "\n".join([*lines, "", "--flagfile=FILE reads more flags, one a line."])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import astuple
 from typing import Any
 
 import gymnasium
@@ -46,10 +45,12 @@ class Offered(gymnasium.Env[Any, Any]):
         first: Observation = env.reset(Seed(0))[1]
         self._has_spares = first.mask is not None or first.allowed is not None or spec.can_stop
         parts: dict[str, spaces.Space[Any]] = {
-            "items": box_of_rows(spec.n_items, *astuple(spec.item_bounds))
+            "items": box_of_rows(spec.n_items, spec.item_bounds.low, spec.item_bounds.high)
         }
         if spec.n_context:
-            parts["context"] = box_of_rows(spec.n_context, *astuple(spec.context_bounds))
+            parts["context"] = box_of_rows(
+                spec.n_context, spec.context_bounds.low, spec.context_bounds.high
+            )
         for name in ("mask", "context_mask", "allowed"):
             if (part := getattr(first, name)) is not None:
                 parts[name] = spaces.MultiBinary(tuple(part.shape[1:]))

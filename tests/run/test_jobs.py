@@ -152,6 +152,22 @@ def test_damaged_notes_do_not_stop_status(cli, chain):
     assert "disk may have been full" in cli("status", "run")[1]
 
 
+def test_memory_means_slurms_or_the_learners_by_its_value(cli):
+    script = cli("submit", "--DRY_RUN", "--MEMORY=2G", "--MEMORY=LSTM", "--MEMORY=8G")[1]
+    assert "#SBATCH --mem=8192M" in script
+    assert "--MEMORY=lstm" in script
+    assert "--mem=4096M" in cli("submit", "--DRY_RUN", "--MEMORY=lstm")[1]
+    assert "--mem=8192M" in cli("sweep", "--SLURM", "--DRY_RUN", "--MEMORY=8G")[1]
+
+
+def test_nodes_bring_a_replica_for_each_gpu(cli):
+    script = cli("submit", "--DRY_RUN", "--NODES=3", "--GPUS=2")[1]
+    assert {"--nodes=3", "--NUM_DEVICES=6", "--SRUN"} <= set(script.split())
+    assert (
+        "must be 3 on these nodes" in cli("submit", "--DRY_RUN", "--NODES=3", "--NUM_DEVICES=2")[2]
+    )
+
+
 def test_replay_must_fit_the_jobs_memory(cli):
     assert "--BUFFER_SIZE" in cli("submit", "--DRY_RUN", "--BUFFER_SIZE=5e6", "--MEMORY=500M")[2]
     assert cli("submit", "--DRY_RUN", "--BUFFER_SIZE=2e9", "--MEMORY=2T")[0] == 0
