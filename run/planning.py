@@ -58,10 +58,10 @@ def plan_from(
         check_unchanged(folder, task, stored)
         task, n_devices = task.over(stored.given()), folder.record().config.num_devices
     task, config, launch = tasks.resolve(task), arguments.get(Config), arguments.get(Launch)
-    if trains_here and task.is_plugin:
-        runtime.start(
-            launch, config.num_devices or n_devices
-        )  # before the user's code can use TensorFlow
+    n_devices = config.num_devices or n_devices
+    # Before the user's code can use TensorFlow, or a run is made for devices that are not there.
+    if trains_here and (task.is_plugin or launch.device or n_devices > 1):
+        runtime.start(launch, n_devices)
     return plan_run(task, tasks.facts(task), config, launch, run_dir, memory)
 
 

@@ -121,6 +121,10 @@ def require(holds: object, settings: Settings, name: str, valid: str) -> None:
         raise InputError(f"{flag(name)} must be {valid}, not {getattr(settings, name)}.")
 
 
+def refusal(settings: Settings, name: str, reason: str) -> InputError:
+    return InputError(f"{flag(name)}={getattr(settings, name)} cannot be used: {reason}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """A frozen group of settings, checked when made. None means "not given"."""

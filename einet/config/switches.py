@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from einet.config.config import ONE_PASS_AGENTS, Config
-from einet.config.settings import flag, require
+from einet.config.settings import flag, refusal, require
 from einet.errors import InputError
 from einet.problem.spec import Spec
 
@@ -64,8 +64,8 @@ def check(config: Config, spec: Spec, own_layer: bool) -> None:
 
     def refuse(reason: str, *names: str) -> None:
         for name in names:
-            off = Config.switched_off()[name]
-            require(getattr(config, name) == off, config, name, f"{off}, since {reason}")
+            if getattr(config, name) != Config.switched_off()[name]:
+                raise refusal(config, name, reason)
 
     if not config.learns:
         refuse(f"{agent} learns nothing", *Config.switched_off())

@@ -168,7 +168,7 @@ def _sample_warnings(logs: Logs, totals: Totals) -> Iterator[str]:
     kinds = [("step_size", len(logs), "rows", "estimates that use propensities")]
     if logs.contents.longest > 1:
         kinds.append(
-            ("episode_size", n_episodes, "whole episodes", "sequential_dr and weighted_dr")
+            ("episode_size", n_episodes, "whole episodes", "weighted estimates of the return")
         )
     for key, count, unit, affected in kinds:
         size = _total(totals, key, estimators.effective_sample_size)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from einet import plugins
 from einet.config import presets
 from einet.config.config import Config
-from einet.config.settings import require
+from einet.config.settings import refusal
 from einet.errors import InputError, require_extra
 from einet.problem.spec import Spec
 from einet.storage.record import LogSource, Record
@@ -79,7 +79,8 @@ def _check_workers(config: Config, facts: TaskFacts) -> None:
         (not config.learns, f"--AGENT={config.agent} learns nothing"),
         (config.num_devices > 1, "Ray actors feed a learner on one device"),
     ):
-        require(not refused, config, "num_workers", f"0, since {reason}")
+        if refused:
+            raise refusal(config, "num_workers", reason)
 
 
 def check_warm_start(record: Record) -> None:

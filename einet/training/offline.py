@@ -14,7 +14,7 @@ from einet.config.presets import network_settings
 from einet.config.settings import flag, require
 from einet.config.task import TaskConfig
 from einet.errors import InputError, log
-from einet.logs import survey
+from einet.logs import sources, survey
 from einet.logs.dialects import Names, names_from
 from einet.logs.ingest import ingest
 from einet.logs.store import ROWS, Logs
@@ -65,7 +65,7 @@ def plan_offline(
         record.logs.config.given() if record and record.logs else {}
     ).with_defaults()
     if logs is None:
-        log.info("Reading %s.", ", ".join(source.logs))
+        log.info("Reading %s.", ", ".join(map(str, sources.find(source.logs))))
         logs = ingest(source, scratch, names_of(origin))
     if logs.contents.longest == 1 and not logs.contents.can_terminate:
         raise InputError(

@@ -8,6 +8,7 @@ import tensorflow as tf
 from einet import InputError
 from einet.config.config import Launch
 from einet.training import cluster, devices
+from tests.helpers import call
 
 
 @pytest.fixture
@@ -56,6 +57,12 @@ def test_devices_that_are_not_there_are_refused(config, device, n_devices, worke
     others = cluster.Cluster(("a:1", "b:1"), 0) if workers > 1 else None
     with pytest.raises(InputError, match=message):
         devices.claim(Launch(device=device), n_devices, others)
+
+
+def test_a_missing_gpu_leaves_no_run_folder(tmp_path):
+    refused = call("train", "--DEVICE=0", cwd=tmp_path, expect=2, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "sees 0 GPUs" in refused.stderr
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_slurms_tasks_become_addresses(monkeypatch):
