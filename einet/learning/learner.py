@@ -35,6 +35,19 @@ class Lesson(NamedTuple):
         return tf.nest.map_structure(lambda x: tf.gather(x, index), self.examples)
 
 
+class _Sequences(NamedTuple):
+    draw: Draw  # [B]
+    rows: Row  # [T + 1, B]
+    values: tf.Tensor  # [T, B, K, ...]; of the phases
+
+    @classmethod
+    def joined(cls, parts: list[_Sequences]) -> _Sequences:
+        def concat(nests: tuple[Any, ...], axis: int) -> Any:
+            return tf.nest.map_structure(lambda *each: tf.concat(each, axis), *nests)
+
+        return cls._make(map(concat, zip(*parts, strict=True), (0, 1, 1)))
+
+
 class Learner:
     """Improves `Knowledge` from rollouts. It does not care where they come from."""
 
@@ -76,29 +89,16 @@ class Learner:
 
     def prepare(self, knowledge: Knowledge, fresh: Rollout, step: tf.Tensor, seed: Seed) -> Lesson:
         """Joins fresh and replayed sequences, computes their returns, and deals them out."""
-        config, head, n_steps = self._config, seed.tick, self._config.rollout_steps
-        parameters = self._bootstrapping(knowledge)
-        parts = []
+        config, parameters, parts = self._config, self._bootstrapping(knowledge), []
         if config.learn_from_fresh:
-            # Where acting has appraised every phase already, it did so with the online weights.
-            stale = config.update_target or config.target_rate or config.noisy
-            as_played = isinstance(fresh.value, tf.Tensor) and not stale
-            appraised = (
-                (fresh.rows, fresh.value) if as_played else self._appraise(parameters, fresh.rows)
-            )
-            parts.append((self.replay.newest(head, n_steps), *appraised))
+            parts.append(self._fresh(parameters, fresh, seed.tick))
         if config.replay_sequences:
-            draws, lead = seed.fold(0).batch(config.replay_sequences), config.burn_in or 0
-            draw = self.replay.draw(head, n_steps, draws, schedules.progress(config, step))
-            parts.append(
-                (draw, *self._appraise(parameters, self.replay.read(head, draw, n_steps, lead)))
-            )
-        draw = tf.nest.map_structure(lambda *each: tf.concat(each, 0), *(part[0] for part in parts))
-        rows, values = tf.nest.map_structure(
-            lambda *each: tf.concat(each, 1), *(part[1:] for part in parts)
-        )
+            parts.append(self._replayed(parameters, step, seed.fold(0)))
+        draw, rows, values = _Sequences.joined(parts)
         returns = self._agent.targets(parameters, rows, values, knowledge.mean_reward)
-        importance = tf.nest.map_structure(lambda x: tf.tile(x, [n_steps]), draw.importance)
+        importance = tf.nest.map_structure(
+            lambda x: tf.tile(x, [config.rollout_steps]), draw.importance
+        )
         examples = Examples(played_steps(rows), Returns(*map(merge_time, returns)), importance)
         return Lesson(examples, self._minibatches(draw.env.shape[0], seed.fold(1)), draw)
 
@@ -137,6 +137,21 @@ class Learner:
             return online
         target = self.layout.unpack(knowledge.target, knowledge.scales)
         return online._replace(judge=target) if config.double_q else target
+
+    def _fresh(self, parameters: Parameters, fresh: Rollout, head: tf.Tensor) -> _Sequences:
+        """Where acting has appraised every phase already, it did so with the online weights."""
+        config, draw = self._config, self.replay.newest(head, self._config.rollout_steps)
+        other_weights = config.update_target or config.target_rate or config.noisy
+        if isinstance(fresh.value, tf.Tensor) and not other_weights:
+            return _Sequences(draw, fresh.rows, fresh.value)
+        return _Sequences(draw, *self._appraise(parameters, fresh.rows))
+
+    def _replayed(self, parameters: Parameters, step: tf.Tensor, seed: Seed) -> _Sequences:
+        config, head, n_steps = self._config, seed.tick, self._config.rollout_steps
+        draws = seed.batch(config.replay_sequences)
+        draw = self.replay.draw(head, n_steps, draws, schedules.progress(config, step))
+        rows = self.replay.read(head, draw, n_steps, lead=config.burn_in or 0)
+        return _Sequences(draw, *self._appraise(parameters, rows))
 
     def _appraise(self, parameters: Parameters, rows: Row) -> tuple[Row, tf.Tensor]:
         """The last T + 1 rows, with the memory that these weights give them, and their values."""

@@ -29,8 +29,8 @@ class Head:
             extra column. Both means are over what can still be chosen.
         atoms: If there are any, a column is the logits of the return's being each of them
             (Bellemare, Dabney and Munos, 2017). They are added to a bell, whose centre and
-            sharpness come first in the column. Without the bell, what the network knows of good
-            and bad choices sits in the weights of a few atoms, and is lost when returns move on.
+            sharpness come first in the column. It lets one output move a whole distribution, as
+            one moves a Q-value, which learns sooner than logits alone.
     """
 
     n_commands: int

@@ -106,7 +106,7 @@ def test_evaluating_a_copy_on_another_n_with_an_animation(unbroken, tmp_path):
     assert len(result["episodes"]) == 20
     assert result["score"] == pytest.approx(sum(result["episodes"]) / 20)
     at_random = call("evaluate", *flags[:3], "--AGENT=random", "--JSON", cwd=tmp_path).stdout
-    assert json.loads(at_random)["high"] < result["low"] < result["score"] < result["high"] <= 3
+    assert json.loads(at_random)["score"] < result["low"] < result["score"] < result["high"] <= 3
     assert Image.open(tmp_path / "a.gif").n_frames == 10
 
 

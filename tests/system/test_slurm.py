@@ -123,6 +123,11 @@ def test_a_sweep_as_an_array_of_chains():
     assert slurm.queue() == []
 
 
+def is_second_worker(process):
+    with contextlib.suppress(OSError):  # it may have ended
+        return b"SLURM_PROCID=1" in (process / "environ").read_bytes().split(b"\0")
+
+
 def test_two_workers_learn_outlive_a_pause_and_a_death_and_end_as_two_devices_do(tmp_path):
     flags = [*SIDES_RUN, "--TRAIN_EPISODE=1500"]
     call("train", *flags, "--NUM_DEVICES=2", "--RUN_DIR=unbroken")
@@ -134,13 +139,10 @@ def test_two_workers_learn_outlive_a_pause_and_a_death_and_end_as_two_devices_do
 
     wait_for_epochs(1)
     subprocess.check_call(["scancel", "--batch", "--signal=USR1", *running()])
-    wait_for_epochs(2)
-    (follower,) = (
-        path.parent.name
-        for path in Path("/proc").glob("[0-9]*/environ")
-        if b"\0SLURM_PROCID=1\0" in path.read_bytes()
-    )
-    os.kill(int(follower), signal.SIGKILL)
+    wait_until(lambda: chain.log_path.read_text().count("Training on") == 2)
+    wait_for_epochs(chain.folder.checkpoints.progress().epochs_done + 1)
+    (follower,) = filter(is_second_worker, Path("/proc").glob("[0-9]*"))
+    os.kill(int(follower.name), signal.SIGKILL)
     drained()
 
     log = chain.log_path.read_text()
