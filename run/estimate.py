@@ -36,7 +36,7 @@ _option = partial(setting, group="Estimate")
 class Options(Settings):
     policy: str = _option(
         str,
-        "A run folder, uniform, or given (the log's target_propensities, by default).",
+        "A run folder, uniform, or by default given, which is the log's target_propensities.",
     )
     which: str = _option(str, "A run's weights: latest, best or a kept epoch.", default="latest")
     temperature: float = _option(float, "Take the softmax of a run's Q over this, not its best.")

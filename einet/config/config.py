@@ -99,11 +99,16 @@ class Config(Settings):
     )
     adam_ep: float = _learner(float, "Adam's epsilon.", positive=True)
     max_grad_norm: float = _learner(float, "Clip the gradient's norm to this; 0 for never.")
-    init_eps: float = _learner(float, "First exploration rate.", high=1, default=1.0)
+    init_eps: float = _learner(
+        float, "First exploration rate; 0 under softq or NOISY, unless given.", high=1, default=1.0
+    )
     final_eps: float = _learner(float, "Last exploration rate.", high=1)
     eps_decay: str = _learner(str, "How exploration falls.", choices=("linear", "exponential"))
     eps_share: float = _learner(
-        float, "Share of the run in which it falls all the way, or by e.", positive=True, high=1
+        float,
+        "Share of the run in which it falls: all the way, or if exponential by a factor of e.",
+        positive=True,
+        high=1,
     )
     num_envs: int = _learner(int, "Environments played side by side.", low=1)
     rollout_steps: int = _learner(int, "Steps of each environment an iteration.", low=1)

@@ -47,7 +47,7 @@ class TaskConfig(Settings):
     n_choose: int = _task(int, "K, the picks a step.", low=1)
     n_subact: int = _task(int, "C, the commands.", low=1)
     n_features: int = _task(int, "F, the features of an item; derived, and checked.", low=1)
-    grid_size: int = _task(int, "G, the side of the grid.", low=2, high=1000)
+    grid_size: int = _task(int, "The side of the grid.", low=2, high=1000)
     sorted: int = _task(int, "Order of items: 0 fixed, 1 sorted, 2 shuffled.", high=2)
 
     move_size: float = _constant("Circles, predator_prey: length of a move.")

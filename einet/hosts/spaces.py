@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from einet.errors import InputError
 from einet.hosts.features import Vector, bounds_of_rows
 from einet.problem.spec import Bounds
-from einet.problem.types import NO_PICK, Action, Observation
+from einet.problem.types import NO_PICK, Action, Observation, complete_arrays
 
 _SET_ACTION = "Dict(items=MultiDiscrete([N] * K), commands=MultiDiscrete([C] * K))"
 
@@ -68,7 +68,7 @@ class _Plain(Codec):
         }
 
     def observation(self, batch: Any) -> Observation:
-        return _complete({"items": self._vector.of(batch)[:, None]}, self._n_commands)
+        return complete_arrays(Observation(self._vector.of(batch)[:, None]), self._n_commands)
 
     def action(self, action: Action) -> np.ndarray:
         return action.commands[:, 0].astype(np.int64) + self._first_command
@@ -97,7 +97,7 @@ class _Slots(Codec):
         context = self._vector.of(batch)[:, None]
         shared = {"items": np.eye(len(self._allowed)), "allowed": self._allowed}
         parts = {name: np.broadcast_to(x, (len(context), *x.shape)) for name, x in shared.items()}
-        return _complete({**parts, "context": context}, self._allowed.shape[1])
+        return complete_arrays(Observation(context=context, **parts), self._allowed.shape[1])
 
     def action(self, action: Action) -> np.ndarray:
         at_slot = action.picks[..., None] == np.arange(len(self._allowed))  # else the first word
@@ -136,7 +136,7 @@ class _Sets(Codec):
         }
 
     def observation(self, batch: Any) -> Observation:
-        return _complete(batch, self._n_commands)
+        return complete_arrays(Observation(*map(batch.get, Observation._fields)), self._n_commands)
 
     def action(self, action: Action) -> dict[str, np.ndarray]:
         if not self._takes_spares and (action.picks == NO_PICK).any():
@@ -195,17 +195,3 @@ def _slots(space: Space[Any]) -> tuple[int, int, int] | None:
         return None
     kinds = set(zip(space.nvec.tolist(), space.start.tolist(), strict=True))
     return (len(space.nvec), *kinds.pop()) if len(kinds) == 1 else None
-
-
-def _complete(parts: dict[str, Any], n_commands: int) -> Observation:
-    def part(name: str, dtype: type, *shape: int) -> np.ndarray:
-        return np.array(parts[name], dtype) if name in parts else np.ones(shape, dtype)
-
-    items = part("items", np.float32)
-    batch, n_items = items.shape[:2]
-    context = part("context", np.float32, batch, 0, 0)
-    context = context if context.shape[1] else context[..., :0]
-    mask = part("mask", bool, batch, n_items)
-    context_mask = part("context_mask", bool, *context.shape[:2])
-    allowed = part("allowed", bool, batch, n_items, n_commands) & mask[..., None]
-    return Observation(items, context, mask, context_mask, allowed)

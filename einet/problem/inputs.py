@@ -9,7 +9,7 @@ import numpy as np
 
 from einet.errors import InputError
 from einet.problem.spec import Bounds, Spec
-from einet.problem.types import NO_PICK, Action, Observation
+from einet.problem.types import NO_PICK, Action, Observation, complete_arrays
 
 
 def observation(given: Observation, spec: Spec) -> tuple[Observation, tuple[int, ...]]:
@@ -24,26 +24,26 @@ def observation(given: Observation, spec: Spec) -> tuple[Observation, tuple[int,
     if given.context is None and spec.n_context:
         warnings.warn("This policy was trained with context but got none.", stacklevel=4)
     context = _array("context", () if given.context is None else given.context, np.float32)
-    if context.size == 0:
-        context = np.zeros((*batch, 0, spec.context_bounds.size), np.float32)
-    u = context.shape[-2] if context.ndim > 1 else 1
+    u = (context.shape[-2] if context.ndim > 1 else 1) if context.size else 0
 
-    def part(name: str, value: Any, dtype: type, *sizes: int) -> np.ndarray:
-        shape = (*batch, *sizes)
-        array = np.ones(shape, dtype) if value is None else _array(name, value, dtype)
+    def part(name: str, value: Any, dtype: type, *sizes: int) -> np.ndarray | None:
+        if value is None:
+            return None
+        array, shape = _array(name, value, dtype), (*batch, *sizes)
         if array.shape != shape:
             raise InputError(f"{name} must be {list(shape)}, not {list(array.shape)}.")
         return array if batch else array[None]
 
-    mask = part("mask", given.mask, bool, n)
-    whole = Observation(
-        items=part("items", items, np.float32, n, spec.item_bounds.size),
-        context=part("context", context, np.float32, u, spec.context_bounds.size),
-        mask=mask,
+    width = spec.context_bounds.size
+    parts = Observation(
+        items=items if batch else items[None],
+        context=part("context", context if u else None, np.float32, u, width),
+        mask=part("mask", given.mask, bool, n),
         context_mask=part("context_mask", given.context_mask, bool, u),
-        allowed=part("allowed", given.allowed, bool, n, spec.n_commands) & mask[..., None],
+        allowed=part("allowed", given.allowed, bool, n, spec.n_commands),
     )
-    _check_features("items", whole.items[mask], spec.item_bounds)
+    whole = complete_arrays(parts, spec.n_commands, width)
+    _check_features("items", whole.items[whole.mask], spec.item_bounds)
     _check_features("context", whole.context[whole.context_mask], spec.context_bounds)
     return whole, batch
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import tensorflow as tf
 
 from einet.problem.seeds import Seed
@@ -96,4 +97,25 @@ def complete(observation: Observation, spec: Spec) -> Observation:
         mask=mask,
         context_mask=or_true(observation.context_mask, [batch, tf.shape(context)[1]]),
         allowed=or_true(observation.allowed, [batch, n_items, spec.n_commands]) & mask[..., None],
+    )
+
+
+def complete_arrays(given: Observation, n_commands: int, context_size: int = 0) -> Observation:
+    """`complete` in NumPy, as copies. An empty context gets `context_size` features."""
+
+    def or_true(mask: Any, *shape: int) -> np.ndarray:
+        return np.ones(shape, bool) if mask is None else np.array(mask, bool)
+
+    items = np.array(given.items, np.float32)
+    batch, n_items = items.shape[:2]
+    context = np.array(() if given.context is None else given.context, np.float32)
+    if not context.size:
+        context = np.zeros((batch, 0, context_size), np.float32)
+    mask = or_true(given.mask, batch, n_items)
+    return Observation(
+        items=items,
+        context=context,
+        mask=mask,
+        context_mask=or_true(given.context_mask, *context.shape[:2]),
+        allowed=or_true(given.allowed, batch, n_items, n_commands) & mask[..., None],
     )
