@@ -16,7 +16,9 @@ class LogConfig(Settings):
         str, "A JSON Lines, Parquet or CSV file, or a folder of them.", many=True, fixed=False
     )
     columns: str = _logs(
-        str, "A flat table's columns, as in item=id,reward=click,features=age+user_*.", fixed=False
+        str,
+        "A flat table's columns, as in item=id,reward=click,features=age+user_*,categories=zip.",
+        fixed=False,
     )
     terminal_ends: bool = _logs(bool, "Take each episode's last row as terminal.", fixed=False)
 

@@ -14,6 +14,7 @@ from einet.logs.sources import Block
 
 MOST_NUMBERS = 1_000_000  # in a field of one row
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_NO_NAMES = ("", "nan", "NaN")
 _SHAPES = ("a number", "a list of numbers", "a list of equally long lists of numbers")
 _WHOLE = re.compile(r"-?\d+\.0+")
 _LARGEST = np.finfo(np.float32).max
@@ -94,6 +95,19 @@ def label(cell: Any) -> str:
     """A name, spelt the same whether it came as 7, 7.0 or "7"."""
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
     return text.partition(".")[0] if _WHOLE.fullmatch(text) else unicodedata.normalize("NFC", text)
+
+
+def is_name(cell: Any) -> bool:
+    """Whether it can name an episode or an action."""
+    return not isinstance(cell, list | dict | np.ndarray | None) and label(cell) not in _NO_NAMES
+
+
+def folded(block: Block, row: int, field: str, cell: dict[Any, Any]) -> dict[str, Any]:
+    """Named values, with the names in lower case."""
+    found = {label(name).casefold(): value for name, value in cell.items()}
+    if len(found) < len(cell):
+        raise block.refusal(row, field, "a name is given twice")
+    return found
 
 
 def _padded(

@@ -5,7 +5,6 @@ Both are the case N = K = 1: the features are the one item, and each name is a c
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -15,26 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einet.errors import InputError
-from einet.logs.cells import label, numbers, parsed
+from einet.logs.cells import folded, is_name, label, numbers, parsed
+from einet.logs.columns import Columns
 from einet.logs.sources import Block
-from einet.logs.text import Header, plain_name
+from einet.logs.text import Report
 
 _MOST_NAMES = 10_000  # of actions, or of features
 _MOST_CATEGORIES = 1000
 _FRACTION = re.compile(r"[+-]?\d*\.\d+")
+_AMOUNT = re.compile(r"\W{0,2}\d[\d.,'\s]*\D{0,4}")  # as in 7, 1,200, $5 or 12 kg
 _NO_VALUE = {"na", "n/a", "#n/a", "null", "none", "-", "?"}
-# The columns that each role is looked for in, unless --COLUMNS names one.
-_ROLES = {
-    "item": ("item", "item_id", "action"),
-    "reward": ("reward", "click"),
-    "propensity": ("propensity", "propensity_score", "action_probability"),
-    "target_propensity": ("target_propensity",),
-    "position": ("position",),
-    "episode": ("episode", "mdp_id"),
-    "step": ("step", "sequence_number"),
-    "terminated": ("terminated", "terminal"),
-}
-_LISTS = ("features", "metrics")
 
 
 @dataclass(frozen=True)
@@ -59,55 +48,53 @@ class _Rows(NamedTuple):
 
 
 class Dialect:
-    def __init__(self, mapping: str) -> None:
-        """`mapping` is the value of --COLUMNS."""
-        pairs = [part.partition("=") for part in mapping.split(",") if part.strip()]
-        self._given = {plain_name(role): plain_name(names) for role, _, names in pairs}
-        if len(self._given) < len(pairs) or not all(
-            role in (*_ROLES, *_LISTS) and names for role, names in self._given.items()
-        ):
-            raise InputError(
-                "--COLUMNS must be role=column pairs with commas between them, each role once and "
-                f"one of {', '.join((*_ROLES, *_LISTS))}, not {mapping!r}."
-            )
-
-    @property
-    def header(self) -> Header:
-        usual = {"reward": _ROLES["reward"], "item": (*_ROLES["item"], "picks")}
-        return {role: [self._given[role]] if role in self._given else usual[role] for role in usual}
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._translated: set[str] = set()  # the features that the log had
 
     def applies(self, block: Block) -> bool:
-        return bool(self._given) or not {"items", "picks"} & set(block.names)
+        return bool(self._columns.given) or not {"items", "picks"} & set(block.names)
 
     def survey(self, blocks: Iterable[Block]) -> Names:
         """Reads the whole log, so that no number depends on the order of its rows."""
         actions: set[str] = set()
         values: dict[str, set[str]] = defaultdict(set)
-        of_text: dict[str, str] = {}  # with the place of the first text
+        declared: set[str] = set()
+        first_text: dict[str, tuple[str, str]] = {}  # its place and value
         for block in blocks:
             rows = self._rows(block)
             actions.update(rows.actions, *filter(None, rows.possible))
+            declared.update(self._columns.categories(block))
             for name, cells in rows.features.items():
                 kept = values[name]
                 if "state_features" not in block.names:
-                    new = {_category(cell) for cell in cells} - kept
-                    if name not in of_text and (words := set(filter(_is_text, new))):
-                        rows_of_text = (i for i, x in enumerate(cells) if _category(x) in words)
-                        of_text[name] = block.place(next(rows_of_text))
+                    texts = list(map(_category, cells))
+                    new = set(texts) - kept
+                    if name not in first_text and (words := set(filter(_is_text, new))):
+                        row = next(i for i, text in enumerate(texts) if text in words)
+                        first_text[name] = block.place(row), texts[row]
                     kept.update(new if len(kept) <= _MOST_CATEGORIES else ())
-                if name in of_text and len(kept) > _MOST_CATEGORIES:
+                if len(kept) > _MOST_CATEGORIES and (name in first_text or name in declared):
+                    if name not in declared:
+                        _refuse_mixture(name, kept, *first_text[name])
                     raise block.refusal(0, name, f"text may have {_MOST_CATEGORIES:,} values")
             if max(len(actions), len(values)) > _MOST_NAMES:
                 limit = f"at most {_MOST_NAMES:,} actions, and as many features"
                 raise InputError(f"{block.place(-1)}: such a log may name {limit}.")
-        for name in of_text:
-            if fractions := sorted(filter(_FRACTION.fullmatch, values[name])):
-                raise InputError(
-                    f"{of_text[name]}, field {name}: it holds text among numbers such "
-                    f"as {fractions[0]}."
-                )
-        categories = {name: _ordered(values[name]) for name in sorted(of_text)}
-        return Names(_ordered(actions), _ordered(values), categories)
+        for name in sorted(first_text.keys() - declared):
+            _refuse_mixture(name, values[name], *first_text[name])
+        of_text = sorted({*first_text, *declared} & values.keys())
+        return Names(_ordered(actions), _ordered(values), {x: _ordered(values[x]) for x in of_text})
+
+    def compare(self, names: Names, report: Report) -> None:
+        """Says where the features that were translated are not those of the run."""
+        absent = ", ".join(_ordered(set(names.features) - self._translated)[:5])
+        if absent and self._translated.isdisjoint(names.features):
+            raise InputError(f"The log has none of the run's state_features, such as {absent}.")
+        if absent:
+            report("No row has these features of the run, so they are 0: %s.", absent)
+        if unknown := ", ".join(_ordered(self._translated - set(names.features))[:5]):
+            report("The run has no such features, so they are left out: %s.", unknown)
 
     def translate(self, block: Block, names: Names) -> Block:
         """The block in einet's own fields. Errors name the log's columns."""
@@ -115,14 +102,14 @@ class Dialect:
         allowed = np.ones((len(block.lines), 1, len(index)), bool)
         for row, (action, possible) in enumerate(zip(rows.actions, rows.possible, strict=True)):
             if unknown := {action, *(possible or ())} - index.keys():
-                raise block.refusal(
-                    row, self._item(block), f"the run has no action {min(unknown)!r}"
-                )
+                problem = f"the run has no action {min(unknown)!r}"
+                raise block.refusal(row, self._columns.item(block), problem)
             if possible is not None:
                 if action not in possible:
                     raise block.refusal(row, "possible_actions", f"it lacks the action {action!r}")
                 allowed[row] = False
                 allowed[row, 0, [index[name] for name in possible]] = True
+        self._translated.update(rows.features)
         features = [self._feature(block, rows, name, names) for name in names.features]
         columns: dict[str, Any] = {
             "items": np.stack(features or [np.zeros(len(allowed))], -1)[:, None],
@@ -134,15 +121,21 @@ class Dialect:
         roles = {role: role for role in ("episode", "step", "terminated", "reward")}
         roles |= {"pick_rewards": "reward", "target_propensities": "target_propensity"}
         roles |= dict.fromkeys(("propensities", "slot_propensities"), "propensity")
-        sources = {ours: self._column(block, role) or role for ours, role in roles.items()}
+        sources = {ours: self._columns.of(block, role) or role for ours, role in roles.items()}
+        for ours in (
+            "reward",
+            "propensities",
+            "target_propensities",
+        ):  # which could otherwise be lists
+            numbers(block, sources[ours], 0)
         columns |= {ours: block.column(theirs) for ours, theirs in sources.items()}
         return block._replace(names=columns, read=columns.get, spelling=sources)
 
     def _rows(self, block: Block) -> _Rows:
-        item = self._item(block)
+        item = self._columns.item(block)
         actions = block.column(item)
         for row, action in enumerate(actions):
-            if not isinstance(action, str | int | float) or action != action:
+            if not is_name(action):
                 raise block.refusal(row, item, "it must be a name or a number")
         possible = [
             _names_in(block, row, x) for row, x in enumerate(block.column("possible_actions"))
@@ -152,12 +145,13 @@ class Dialect:
             for row, state in enumerate(states):
                 if not isinstance(state, dict):
                     raise block.refusal(row, "state_features", "it must map names to numbers")
+                states[row] = folded(block, row, "state_features", state)
             features = {
-                label(key): [s.get(key) or 0 for s in states] for key in set().union(*states)
+                key: [0 if state.get(key) is None else state[key] for state in states]
+                for key in set().union(*states)
             }
         else:
-            columns = [self._column(block, "position"), *self._listed(block, "features")]
-            features = {name: block.column(name) for name in columns if name}
+            features = {name: block.column(name) for name in self._columns.features(block)}
         return _Rows(list(map(label, actions)), possible, features)
 
     def _feature(self, block: Block, rows: _Rows, name: str, names: Names) -> np.ndarray:
@@ -171,39 +165,10 @@ class Dialect:
         return numbers(block, sparse * "state_features." + name, 0, cells=cells).needed().values
 
     def _metrics(self, block: Block) -> Any:
-        if not (names := self._listed(block, "metrics")):
+        if not (names := self._columns.metrics(block)):
             return block.column("metrics")
         columns = zip(*map(block.column, names), strict=True)
         return [dict(zip(names, cells, strict=True)) for cells in columns]
-
-    def _item(self, block: Block) -> str:
-        if not (name := self._column(block, "item")):
-            raise InputError(
-                f"{block.place(0)}: a row needs the fields items and picks, or one of "
-                f"{', '.join(_ROLES['item'])}; --COLUMNS=item=NAME says what yours is called."
-            )
-        return name
-
-    def _column(self, block: Block, role: str) -> str | None:
-        if name := self._given.get(role):
-            if name not in block.names:
-                raise block.refusal(0, name, "--COLUMNS names it, but the log has no such column")
-            return name
-        found = [name for name in _ROLES[role] if name in block.names]
-        if len(found) > 1:
-            choice = f"--COLUMNS={role}=NAME says which"
-            raise block.refusal(0, " and ".join(found), f"either could be the {role}; {choice}")
-        return found[0] if found else None
-
-    def _listed(self, block: Block, role: str) -> list[str]:
-        found = []
-        for pattern in self._given[role].split("+") if role in self._given else ():
-            if not (matches := sorted(fnmatch.filter(block.names, pattern.strip("_")))):
-                raise block.refusal(
-                    0, pattern, "--COLUMNS names it, but the log has no such column"
-                )
-            found += matches
-        return found
 
 
 def names_from(stored: Mapping[str, Any] | None) -> Names | None:
@@ -228,6 +193,16 @@ def _is_text(value: str) -> bool:
     except (TypeError, ValueError):
         return True
     return False
+
+
+def _refuse_mixture(name: str, values: set[str], place: str, text: str) -> None:
+    """A stray word, a unit or a thousands mark must not turn numbers into categories."""
+    amounts = list(filter(_AMOUNT.fullmatch, values))
+    if any(map(_FRACTION.fullmatch, values)) or len(amounts) > max(len(values) / 2, 1):
+        raise InputError(
+            f"{place}, field {name}: it has the text {text!r} among numbers; if all are names, "
+            f"give --COLUMNS=categories={name}."
+        )
 
 
 def _ordered(names: Iterable[str]) -> list[str]:

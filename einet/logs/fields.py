@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from einet.logs.cells import Numbers, label, numbers, parsed
+from einet.errors import InputError
+from einet.logs.cells import Numbers, folded, is_name, label, numbers, parsed
 from einet.logs.sources import Block
 from einet.problem.spec import NO_PICK
 
@@ -38,6 +39,7 @@ class Checker:
         self._has_episodes: bool | None = None
         self._metrics: list[str] = []
         self._first_place = ""
+        self._highest = 0, ""  # command, and its place
 
     def keys(self, block: Block) -> list[tuple[str, float]] | None:
         """Each row's episode and step, unless the log has no episodes."""
@@ -49,7 +51,7 @@ class Checker:
                 steps.given[row] and episode is None
             ):
                 raise block.refusal(row, "episode", "all rows or none must have it, and a step")
-            if isinstance(episode, list | dict | np.ndarray) or episode != episode:
+            if episode is not None and not is_name(episode):
                 raise block.refusal(row, "episode", "it must be text or a number")
         if not self._has_episodes:
             return None
@@ -116,18 +118,19 @@ class Checker:
         commands.require(in_range, f"hold commands from 0 to {_MOST_COMMANDS - 1}")
         self._note_lack(commands, made.any(1))
         given = np.where(made, _widened(commands.values, chosen.shape[1], 0), 0).astype(np.int32)
+        if (highest := given.max(1, initial=0)).max() > self._highest[0]:
+            self._highest = int(highest.max()), picks.block.place(int(highest.argmax()))
+        if self._highest[0] >= (listed := self._widths.get("allowed", _MOST_COMMANDS)):
+            raise InputError(f"{self._highest[1]}, field commands: allowed lists only {listed}.")
         if (allowed := seen.get("allowed")) is not None:
-            known = np.minimum(given, allowed.shape[2] - 1)
-            is_open = allowed[rows, np.minimum(place, allowed.shape[1] - 1), known] & (
-                known == given
-            )
+            is_open = allowed[rows, np.minimum(place, allowed.shape[1] - 1), given]
             picks.require(~made | is_open, "hold items that, with their commands, were allowed")
         return {"picks": chosen, "commands": given}
 
     def _per_pick(self, picks: Numbers) -> dict[str, np.ndarray]:
         """Also `slots`, the picks that the policy was asked for: a stop is one, padding is none."""
         made, slots = picks.values != NO_PICK, picks.lengths
-        found, n_made = {}, made.sum(1)
+        found, n_made, stopped = {}, made.sum(1), np.zeros(len(made), bool)
         for name in ("propensities", "slot_propensities", "target_propensities", "pick_rewards"):
             each = numbers(picks.block, name, 1, PADDING.get(name, 0))
             fits = (each.lengths == picks.lengths) | (each.lengths == n_made)
@@ -135,12 +138,14 @@ class Checker:
             values, spare = each.values, ~made[:, : each.values.shape[1]]
             if name == "target_propensities":
                 each.require((values >= 0) & (values <= 1), "be from 0 to 1")
+                each.require(~stopped | (each.lengths > n_made), "include the stop's")
             elif name != "pick_rewards":
                 padding = spare & (values == 0)
                 each.require(padding | (values > 0) & (values <= 1), "be above 0 and at most 1")
                 values = np.where(padding, 1, values)
                 if name == "propensities":
                     slots = np.where(each.given, each.lengths - padding.sum(1), slots)
+                    stopped = each.given & (slots > n_made)
             self._note_lack(each, n_made > 0)
             if each.given.any():
                 found[name] = values
@@ -151,9 +156,10 @@ class Checker:
             {} if cell is None else parsed(cell) for cell in block.column("metrics")
         ]
         for row, cell in enumerate(cells):
+            if isinstance(cell, dict):
+                cells[row] = cell = folded(block, row, "metrics", cell)
             if not isinstance(cell, dict) or len({*self._metrics, *cell}) > _MOST_METRICS:
                 raise block.refusal(row, "metrics", f"it must name at most {_MOST_METRICS} numbers")
-            cells[row] = cell = dict(zip(map(label, cell), cell.values(), strict=True))
             for name in _new(cell, self._metrics):
                 self._metrics.append(name)
                 if block.place(row) != self._first_place:

@@ -1,161 +1,90 @@
-"""Reads, checks and sorts logs of any size into a store. SQLite does the sorting, on disk."""
+"""Reads, checks and sorts logs of any size into a store."""
 
 from __future__ import annotations
 
 import hashlib
 import itertools
 import sqlite3
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from einet.config.logs import LogConfig
 from einet.errors import EinetError, InputError, log
 from einet.logs import sources
-from einet.logs.cells import MOST_NUMBERS
+from einet.logs.columns import Columns
 from einet.logs.dialects import Dialect, Names
-from einet.logs.fields import METRIC, PADDING, Checker
-from einet.logs.sources import Block
+from einet.logs.fields import METRIC, Checker
+from einet.logs.sources import Block, FieldError
+from einet.logs.spool import Spool, Spooled
 from einet.logs.store import ROWS, Contents, Logs, allowed_in, row_bytes
+from einet.logs.text import CUT_SHORT, Report
 from einet.problem.spec import NO_PICK
 
 _BYTES_AT_ONCE = 2**22
 _ROWS_AT_ONCE = 4096
-_COUNTERS = [("episode", "<i8", ()), ("age", "<i4", ()), ("last", "|b1", ())]
-_COLUMNS = "episode, step, block, line, record"
-_BY_EPISODE = f"SELECT {_COLUMNS} FROM rows ORDER BY hash, episode, step"
-# Rows that are episodes of their own go by their content, with copies of one spread out evenly.
-_BY_CONTENT = f"""
-    SELECT {_COLUMNS} FROM (
-        SELECT rowid AS id, hash AS content, row_number() OVER (PARTITION BY hash) AS copy FROM rows
-    ) JOIN rows ON rows.rowid = id
-    ORDER BY (content % 4294967296 + copy * 2654435769) % 4294967296, content
-"""
 
 
-class _Spooled(NamedTuple):
-    episode: bytes | None
-    step: float
-    block: int
-    line: int
-    record: bytes
-
-
-def ingest(config: LogConfig, folder: Path, names: Names | None = None) -> Logs:
+def ingest(
+    config: LogConfig, folder: Path, names: Names | None = None, report: Report = log.warning
+) -> Logs:
     """Fills the empty `folder`. `names` are those of a run that the logs are to be read for."""
-    paths, dialect = sources.find(config.logs), Dialect(config.columns or "")
+    paths, columns = sources.find(config.logs), Columns(config.columns or "")
+    dialect = Dialect(columns)
 
-    def blocks(warn: bool) -> Iterator[Block]:
+    def blocks(report: Report) -> Iterator[Block]:
         for path in paths:
-            yield from sources.blocks(path, dialect.header, warn)
+            found = sources.blocks(path, columns.header, report)
+            yield from (block for block in found if not _is_cut(block, columns, report))
 
-    if (first := next(blocks(warn=False), None)) is None:
+    if (first := next(blocks(log.debug), None)) is None:
         raise InputError(f"{', '.join(map(str, paths))} holds no whole row.")
-    names = (names or dialect.survey(blocks(warn=False))) if dialect.applies(first) else None
+    names = (names or dialect.survey(blocks(log.debug))) if dialect.applies(first) else None
     try:
         with closing(sqlite3.connect(folder / "spool")) as database:
-            spool = _Spool(database)
-            for block in blocks(warn=True):
+            spool = Spool(database)
+            for block in blocks(report):
                 spool.add(dialect.translate(block, names) if names else block)
-            _write(spool, folder, bool(config.terminal_ends), names)
+            if names:
+                dialect.compare(names, report)
+            _write(spool, folder, bool(config.terminal_ends), names, report)
     except sqlite3.OperationalError as error:
         raise EinetError(f"Could not sort the logs ({error}); TMPDIR names where to.") from None
     (folder / "spool").unlink()
     return Logs.open(folder)
 
 
-class _Spool:
-    """Checked rows, in the order in which they came, each block with the shapes that it needs."""
-
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self.checker = Checker()
-        self.n_commands = 1
-        self._database = database
-        self._origins: list[tuple[str, np.dtype[np.void]]] = []  # of each block
-        self._layouts: dict[np.dtype[np.void], np.dtype[np.void]] = {}
-        self._has_episodes = False
-        database.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-            f"CREATE TABLE rows (hash, {_COLUMNS})"
-        )
-
-    def add(self, block: Block) -> None:
-        keys, fields = self.checker.keys(block), self.checker.fields(block)
-        dtype = np.dtype([(name, x.dtype, x.shape[1:]) for name, x in fields.items()])
-        records = np.empty(len(block.lines), self._layouts.setdefault(dtype, dtype))
-        for name, values in fields.items():
-            records[name] = values
-        listed = fields["allowed"].shape[2] if "allowed" in fields else 1
-        self.n_commands = max(self.n_commands, listed, int(fields["commands"].max(initial=0)) + 1)
-        self._has_episodes = keys is not None
-        places: list[tuple[int, bytes | None, float]]
-        if keys is None:
-            places = [(each, None, 0) for each in _content_hashes(fields)]
-        else:
-            encoded = ((episode.encode(errors="surrogatepass"), step) for episode, step in keys)
-            places = [(_hash(episode), episode, step) for episode, step in encoded]
-        index = len(self._origins)
-        self._origins.append((f"{block.path}, {block.unit}", records.dtype))
-        rows = zip(places, block.lines, records, strict=True)
-        self._database.executemany(
-            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)",
-            ((*place, index, line, record.tobytes()) for place, line, record in rows),
-        )
-
-    def place(self, row: _Spooled) -> str:
-        return f"{self._origins[row.block][0]} {row.line}"
-
-    def in_order(self) -> Iterator[_Spooled]:
-        self._database.execute("CREATE INDEX ordered ON rows (hash, episode, step)")
-        query = _BY_EPISODE if self._has_episodes else _BY_CONTENT
-        return map(_Spooled._make, self._database.execute(query))
-
-    def common_layout(self) -> np.dtype[np.void]:
-        """Holds every row, without the optional fields that some rows lack."""
-        found: dict[str, tuple[str, tuple[int, ...]]] = {}
-        for name, kind in (
-            (name, dtype[name]) for dtype in self._layouts for name in dtype.names or ()
-        ):
-            if name not in self.checker.lacking or name == "commands":
-                shape = found.get(name, ("", kind.shape))[1]
-                found[name] = kind.base.str, tuple(map(max, shape, kind.shape))
-        (n_items, n_features), n_picks = found["items"][1], max(found["picks"][1][0], 1)
-        if n_items * max(n_features, self.n_commands) > MOST_NUMBERS:
-            raise InputError(f"Items times features, or commands, must be within {MOST_NUMBERS:,}.")
-        for name, (code, shape) in found.items():
-            if name == "allowed":
-                found[name] = code, (n_items, self.n_commands)
-            elif len(shape) == 1 and not name.endswith("mask"):
-                found[name] = code, (min(n_picks, n_items),)
-        return np.dtype([*((name, *found[name]) for name in sorted(found)), *_COUNTERS])
-
-    def records(self, rows: Sequence[_Spooled], layout: np.dtype[np.void]) -> np.ndarray:
-        records, by_layout = np.zeros(len(rows), layout), dict[Any, list[int]]()
-        for name in PADDING.keys() & set(layout.names or ()):
-            records[name] = PADDING[name]
-        for index, row in enumerate(rows):
-            by_layout.setdefault(id(self._origins[row.block][1]), []).append(index)
-        for indices in by_layout.values():
-            dtype = self._origins[rows[indices[0]].block][1]
-            own = np.frombuffer(b"".join(rows[index].record for index in indices), dtype)
-            for name in set(dtype.names or ()) & set(layout.names or ()):
-                part = tuple(map(slice, map(min, dtype[name].shape, layout[name].shape)))
-                records[name][(slice(None), *part)][indices] = own[name][(slice(None), *part)]
-        return records
+def _is_cut(block: Block, columns: Columns, report: Report) -> bool:
+    """A table may end inside its last cell. That shows only if the cell is used and not valid."""
+    if not block.open_cell:
+        return False
+    dialect, checker, row = Dialect(columns), Checker(), block
+    try:
+        if dialect.applies(block):
+            row = dialect.translate(block, dialect.survey([block]))
+        checker.keys(row)
+        checker.fields(row)
+    except FieldError as error:
+        if error.field.removeprefix(METRIC) == block.open_cell:
+            report(CUT_SHORT, block.path, block.lines[0])
+            return True
+    report("%s: no line break ends the file; is its last cell whole?", block.place(0))
+    return False
 
 
-def _write(spool: _Spool, folder: Path, terminal_ends: bool, names: Names | None) -> None:
+def _write(
+    spool: Spool, folder: Path, terminal_ends: bool, names: Names | None, report: Report
+) -> None:
     lacking, layout = spool.checker.lacking, spool.common_layout()
     if spool.n_commands > 1 and "commands" in lacking:
         raise InputError(f"{lacking['commands']}, field commands: it is missing.")
     for name in (name for name in lacking if name.startswith(METRIC)):
-        log.warning("%s lacks %s, so that metric is left out.", lacking[name], name)
-    numbered, digest = _numbered(spool), hashlib.sha256(str(layout).encode())
-    n_rows, longest, can_stop, chose_stops, can_terminate = 0, 0, False, False, False
+        report("%s lacks %s, so that metric is left out.", lacking[name], name)
+    numbered, digest = _numbered(spool, report), hashlib.sha256(str(layout).encode())
+    n_rows, longest, can_stop, can_terminate = 0, 0, False, False
+    first_stop, all_certain = "", "propensities" in (layout.names or ())
     size = min(_ROWS_AT_ONCE, 1 + _BYTES_AT_ONCE // row_bytes(layout, spool.n_commands))
     with (folder / ROWS).open("wb") as file:
         while batch := list(itertools.islice(numbered, size)):
@@ -171,18 +100,28 @@ def _write(spool: _Spool, folder: Path, terminal_ends: bool, names: Names | None
             n_made = (records["picks"] != NO_PICK).sum(-1)
             can_stop |= bool((n_made < np.minimum(n_open, layout["picks"].shape[0])).any())
             can_terminate |= bool(records["terminated"].any())
-            chose_stops |= bool((n_made < np.minimum(n_open, records["slots"])).any())
+            if (stops := n_made < np.minimum(n_open, records["slots"])).any():
+                first_stop = first_stop or spool.place(rows[stops.argmax()])
+                all_certain = (
+                    all_certain and (records["propensities"][stops, n_made[stops]] == 1).all()
+                )
             n_rows, longest = n_rows + len(rows), max(longest, int(records["age"].max()) + 1)
             digest.update(records.data)
             file.write(records.data)
+    if first_stop and all_certain:
+        report(
+            "%s has a pick of -1 with the propensity 1, which is read as the choice to stop. If it "
+            "is only padding, give it 0.",
+            first_stop,
+        )
     fields = [
         (name, layout[name].base.str, list(layout[name].shape)) for name in layout.names or ()
     ]
-    facts = n_rows, longest, spool.n_commands, can_stop, chose_stops, can_terminate
+    facts = n_rows, longest, spool.n_commands, can_stop, bool(first_stop), can_terminate
     Contents(fields, lacking, *facts, digest.hexdigest(), names).write(folder)
 
 
-def _numbered(spool: _Spool) -> Iterator[tuple[_Spooled, int, int, bool]]:
+def _numbered(spool: Spool, report: Report) -> Iterator[tuple[Spooled, int, int, bool]]:
     """Each row in order, with the number of its episode, its age, and whether it is the last."""
     episode, age, gap = 0, 0, None
     for row, following in itertools.pairwise(itertools.chain(spool.in_order(), [None])):
@@ -196,31 +135,6 @@ def _numbered(spool: _Spool) -> Iterator[tuple[_Spooled, int, int, bool]]:
         yield row, episode, age, not goes_on
         episode, age = (episode, age + 1) if goes_on else (episode + 1, 0)
     if gap:
-        log.warning(
+        report(
             "%s skips a step. Steps only order an episode's rows, which count as consecutive.", gap
         )
-
-
-def _hash(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 2
-
-
-def _content_hashes(fields: dict[str, np.ndarray]) -> list[int]:
-    """The same for a row whatever its block's padding, which adds 0."""
-    totals = np.zeros(len(fields["reward"]), np.uint64)
-    for name, values in fields.items():
-        bits = (np.asarray(values, float) - PADDING.get(name, 0) + 0.0).view(np.uint64)
-        place = np.full(bits.shape[1:], zlib.crc32(name.encode(errors="replace")), np.uint64)
-        for index in np.indices(bits.shape[1:], np.uint64):
-            place = _scrambled(place + index)
-        totals += _scrambled(_scrambled(bits) * (place | np.uint64(1))).sum(
-            tuple(range(1, bits.ndim))
-        )
-    return (totals >> 2).tolist()
-
-
-def _scrambled(bits: np.ndarray) -> np.ndarray:
-    """Keeps 0."""
-    for _ in range(2):
-        bits = (bits ^ (bits >> 31)) * np.uint64(0xBF58476D1CE4E5B9)
-    return bits ^ (bits >> 31)

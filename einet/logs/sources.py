@@ -11,13 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einet.errors import InputError, log
+from einet.errors import InputError
 from einet.logs import text
-from einet.logs.text import LONGEST_ROW, TWICE, Header, plain_name
+from einet.logs.text import LONGEST_ROW, TWICE, Header, Report, plain_name
 from einet.storage.files import user_path
 
 _BLOCK_ROWS = 1024
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+
+
+class FieldError(InputError):
+    """Something is wrong in the field that the file calls `field`."""
+
+    field: str
 
 
 class Block(NamedTuple):
@@ -29,6 +35,7 @@ class Block(NamedTuple):
     read: Callable[[str], Any]  # a column as a list, with None for a missing cell, or as an array
     unit: str = "line"
     spelling: Mapping[str, str] = {}  # the file's own name for a field, if it has another
+    open_cell: str = ""  # as of `text.Row`, which then is the only row
 
     def column(self, name: str) -> Any:
         cells = self.read(name) if name in self.names else [None] * len(self.lines)
@@ -42,23 +49,25 @@ class Block(NamedTuple):
     def place(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
-    def refusal(self, row: int, field: str, problem: str) -> InputError:
-        return InputError(f"{self.place(row)}, field {self.spelling.get(field, field)}: {problem}.")
+    def refusal(self, row: int, field: str, problem: str) -> FieldError:
+        field = self.spelling.get(field, field)
+        error = FieldError(f"{self.place(row)}, field {field}: {problem}.")
+        error.field = field
+        return error
 
 
 def find(names: Sequence[str]) -> list[Path]:
-    """The files that were named, and the logs in the folders that were."""
+    """The files that were named, and the logs at or below the folders that were."""
     found = []
     for path in map(user_path, names):
-        inside = sorted(each for each in path.glob("*") if _suffix(each) in _SUFFIXES)
+        inside = sorted(each for each in path.rglob("*") if _is_log(each, path))
         if not (path.is_file() or inside):
             raise InputError(f"--LOGS must name a file, or a folder of logs, not {path}.")
         found += inside or [path]
     return list({path.resolve(): path for path in found}.values())
 
 
-def blocks(path: Path, header: Header, warn: bool = True) -> Iterator[Block]:
-    report: Callable[..., None] = log.warning if warn else log.debug
+def blocks(path: Path, header: Header, report: Report) -> Iterator[Block]:
     try:
         with path.open("rb") as file:
             if file.read(4) == b"PAR1":
@@ -73,6 +82,12 @@ def blocks(path: Path, header: Header, warn: bool = True) -> Iterator[Block]:
         raise InputError(f"{path} cannot be read: {error}.") from None
 
 
+def _is_log(path: Path, folder: Path) -> bool:
+    """Writers of partitioned tables keep their own files under names that begin with . or _."""
+    hidden = any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    return _suffix(path) in _SUFFIXES and path.is_file() and not hidden
+
+
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
@@ -83,9 +98,11 @@ def _batched(path: Path, rows: Iterator[text.Row]) -> Iterator[Block]:
     longest = 0
     for row in itertools.chain(rows, [None]):
         longest = max(longest, row.length if row else 0)
-        if held and (not row or len(held) == _BLOCK_ROWS or len(held) * longest > LONGEST_ROW):
-            lines, _, cells = zip(*held, strict=True)
-            yield Block(path, lines, set().union(*cells), functools.partial(_cells_of, cells))
+        full = len(held) == _BLOCK_ROWS or len(held) * longest > LONGEST_ROW
+        if held and (not row or full or row.open_cell):
+            lines, _, cells, open_cells = zip(*held, strict=True)
+            read = functools.partial(_cells_of, cells)
+            yield Block(path, lines, set().union(*cells), read, open_cell=open_cells[-1])
             held, longest = [], row.length if row else 0
         held += [row] if row else []
 

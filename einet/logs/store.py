@@ -113,11 +113,12 @@ class Logs:
             yield self.runs(np.array([first]), min(size, len(self) - first))[:, 0]
 
     def sample(self) -> np.ndarray:
-        """Some thousands of records, evenly spread."""
+        """Some thousands of records. An even stride could meet the same step of each episode."""
         count = min(
             len(self), 8 * _BLOCK_ROWS, 1 + 8 * _BLOCK_BYTES // self.contents.dtype.itemsize
         )
-        return self.runs(np.arange(count) * len(self) // count, 1)[0]
+        edges = np.arange(count + 1) * len(self) // count
+        return self.runs(np.random.default_rng(0).integers(edges[:-1], edges[1:]), 1)[0]
 
     def split(self, share: float) -> tuple[Logs, Logs]:
         """At the start of the episode that holds the row so far in; the first part is not empty."""

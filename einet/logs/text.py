@@ -23,20 +23,21 @@ LONGEST_ROW = 4_000_000  # characters
 TWICE = object()  # stands for the value of a name that is given twice
 _DEEPEST_ROW = 16
 _LINES_ABOVE_A_HEADER = 20
-_CUT_SHORT = "%s, line %d: the last line is cut short, and is skipped."
+CUT_SHORT = "%s, line %d: the last line is cut short, and is skipped."
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _WITH_COMMA = re.compile(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 Header = dict[str, Collection[str]]  # by role, the names of which a CSV header must have one
-_Report = Callable[..., None]
+Report = Callable[..., None]
 
 
 class Row(NamedTuple):
     line: int
     length: int
     cells: dict[str, Any]
+    open_cell: str = ""  # the name of the last, if no line break shows that it is whole
 
 
 @functools.lru_cache(4096)
@@ -52,7 +53,7 @@ def mapping(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def lines(path: Path, report: _Report = log.debug) -> Iterator[tuple[int, str]]:
+def lines(path: Path, report: Report = log.debug) -> Iterator[tuple[int, str]]:
     with path.open("rb") as stored:
         number, raw = 0, gzip.open(stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored  # noqa: SIM115
         try:
@@ -67,7 +68,7 @@ def lines(path: Path, report: _Report = log.debug) -> Iterator[tuple[int, str]]:
             report("%s breaks off after line %d; the rest is skipped.", path, number)
 
 
-def json_rows(path: Path, report: _Report) -> Iterator[Row]:
+def json_rows(path: Path, report: Report) -> Iterator[Row]:
     decode = json.JSONDecoder(object_pairs_hook=mapping).decode
     filled = (line for line in lines(path, report) if line[1].strip())
     for number, text in filled:
@@ -81,7 +82,7 @@ def json_rows(path: Path, report: _Report) -> Iterator[Row]:
             ) from None
         except ValueError as error:
             if text.lstrip().startswith("{") and not text.endswith("}\n") and not any(filled):
-                report(_CUT_SHORT, path, number)
+                report(CUT_SHORT, path, number)
                 return
             problem = getattr(error, "msg", error)
             raise InputError(f"{path}, line {number}: not one JSON object: {problem}.") from None
@@ -90,7 +91,7 @@ def json_rows(path: Path, report: _Report) -> Iterator[Row]:
         yield Row(number, len(text), mapping(zip(map(plain_name, row), row.values(), strict=True)))
 
 
-def csv_rows(path: Path, header: Header, report: _Report) -> Iterator[Row]:
+def csv_rows(path: Path, header: Header, report: Report) -> Iterator[Row]:
     csv.field_size_limit(max(LONGEST_ROW, csv.field_size_limit()))
     above, delimiter = _find_header(path, header)
     commas = delimiter != "," and any(
@@ -103,22 +104,22 @@ def csv_rows(path: Path, header: Header, report: _Report) -> Iterator[Row]:
     n_named = max(index for index, name in enumerate(names, 1) if name)
     for number, cells, ended in records:
         short = len(cells) < n_named
-        if (short and not any(records)) or not (ended or cells[-1]):
-            report(_CUT_SHORT, path, number)
+        if short and not any(records):
+            report(CUT_SHORT, path, number)
             return
         if short or any(cells[len(names) :]):
             sizes = f"{len(cells)} cells, but the header has {len(names)}"
             raise InputError(f"{path}, line {number}: it has {sizes}.")
-        if not ended:
-            report(
-                "%s, line %d: no line break ends the file; is its last cell whole?", path, number
-            )
-        values = ((_with_point(cell, delimiter) if commas else cell) or None for cell in cells)
-        yield Row(number, sum(map(len, cells)), mapping(zip(names, values, strict=False)))
+        values = [(_with_point(cell, delimiter) if commas else cell) or None for cell in cells]
+        open_cell = "" if ended or len(cells) > len(names) else names[len(cells) - 1]
+        if open_cell and not cells[-1]:
+            values[-1] = InputError("it is empty")
+        named = mapping(zip(names, values, strict=False))
+        yield Row(number, sum(map(len, cells)), named, open_cell)
 
 
 def _records(
-    path: Path, above: int, delimiter: str, report: _Report
+    path: Path, above: int, delimiter: str, report: Report
 ) -> Iterator[tuple[int, list[str], bool]]:
     """Of each record that is not blank: its first line, its cells, and whether a break ends it."""
     latest = ""
@@ -138,7 +139,7 @@ def _records(
     except csv.Error as error:
         if number < above + reader.line_num or latest.endswith("\n"):
             raise InputError(f"{path}, line {number}: check its quotes: {error}.") from None
-        report(_CUT_SHORT, path, number)
+        report(CUT_SHORT, path, number)
 
 
 def _find_header(path: Path, header: Header) -> tuple[int, str]:

@@ -10,6 +10,7 @@ from pyarrow import parquet
 
 from einet import InputError
 from einet.logs import sources
+from einet.logs.survey import encodings_of
 from einet.problem.encodings import detect, encode
 from tests.logs import read, write
 
@@ -127,6 +128,53 @@ def test_a_truncated_last_line_is_reported_once_and_skipped(store, caplog, clean
         store(clean + rest + "\n" + clean.splitlines()[-1], name)
 
 
+@pytest.mark.parametrize("rest", ["", "0", "0."])
+def test_a_table_that_is_cut_inside_its_last_propensity_loses_only_that_row(store, caplog, rest):
+    whole = "item,click,propensity\na,1,0.5\nb,0,0.5\n"
+    assert store(f"{whole}c,1,{rest}", "a.csv").contents == store(whole, "a.csv").contents
+    assert caplog.text.count("line 4: the last line is cut short") == 1
+
+
+@pytest.mark.parametrize("town", ["", "Ulm"])
+def test_a_last_row_needs_no_line_break(store, town):
+    whole = f"{TABLE}9,1,1,0.5,{town}"
+    assert store(whole, "a.csv").contents == store(whole + "\n", "a.csv").contents
+
+
+def test_a_folder_is_read_with_its_partitions(store, tmp_path):
+    for name, rows in {"a": ROWS[:1], "day=2/b": ROWS[1:], "_temporary/c": ROWS}.items():
+        (path := tmp_path / f"logs/{name}.jsonl").parent.mkdir(exist_ok=True)
+        write(path, rows)
+    assert read(tmp_path / "logs").contents.digest == store(CLEAN).contents.digest
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_command_that_allowed_does_not_list_is_refused_in_any_order(tmp_path, way):
+    plain = {"items": [[0]], "picks": [0], "commands": [0], "reward": 0}
+    rows = [plain | {"allowed": [[1, 1]]}, plain, plain | {"commands": [2]}]
+    with pytest.raises(InputError, match=f"line {2 + way}, field commands: allowed lists only 2"):
+        read(write(tmp_path / "log.jsonl", rows[::way]))
+
+
+@pytest.mark.parametrize(("chances", "warns"), [([1, 1], True), ([1, 0.5], False), ([0, 0], False)])
+def test_padding_that_reads_as_a_stop_is_reported(tmp_path, caplog, chances, warns):
+    common = {"items": [[0], [1]], "picks": [0, -1], "reward": 0}
+    read(write(tmp_path / "log.jsonl", [common | {"propensities": [0.5, p]} for p in chances]))
+    assert ("read as the choice to stop" in caplog.text) == warns
+
+
+def test_the_sample_of_features_meets_every_step(tmp_path):
+    rows = [
+        {"episode": e, "step": t, "items": [[t * e / 7]], "picks": [0], "reward": 0}
+        for e in range(8192)
+        for t in range(2)
+    ]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "log.parquet")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "_BLOCK_ROWS", 1024)
+        assert encodings_of(read(tmp_path / "log.parquet"))[0][0].kind != "binary"
+
+
 def test_reagents_rows(store, tmp_path):
     common = {"mdp_id": "a", "reward": 1, "action_probability": 0.9, "ds": "2018-06-25"}
     rows = [
@@ -169,6 +217,9 @@ def test_reagents_rows(store, tmp_path):
         ({"commands": [0]}, "commands: .* as long as picks"),
         ({"episode": 7}, r"step: .*line 1 has the same episode and step"),
         ({"episode": None}, "episode: all rows or none"),
+        ({"episode": " "}, "episode: it must be text or a number"),
+        ({"metrics": {"a": 1, "A": 2}}, "metrics: a name is given twice"),
+        ({"picks": [1, -1], "target_propensities": [1]}, "target_propensities: .* the stop's"),
         ({"reward": float("nan")}, "reward: .* finite"),
         ({"reward": "1,5"}, "reward: it must be a number, not '1,5'"),
         ({"reward": None}, "reward: it is missing"),
@@ -201,6 +252,9 @@ def test_what_is_wrong_is_refused_with_its_file_line_and_field(tmp_path, change,
         (TABLE.replace("Åre", '"Åre'), "line 3: check its quotes"),
         (TABLE.replace("10,1", "10,1.5").replace("9,2", "9,2x"), "line 3, field position: .* text"),
         ("item;reward\na;1.250\nb;2,5\n", "line 2, field reward: .* ambiguous"),
+        (TABLE.replace("9,2", "NaN,2"), "line 3, field item_id: it must be a name"),
+        (TABLE.replace("0.5", "n/a"), "line 3, field propensity_score: it must be a number,"),
+        (TABLE.replace("10,2,0", "10,2,x").rstrip(), "line 4, field click: it must be a number"),
         ("", "no whole row"),
     ],
 )
