@@ -64,8 +64,13 @@ def main(argv: Sequence[str]) -> int:
             )
     gamma = record.config.gamma if record else _GAMMA
 
+    of_reading: list[str] = []
+
+    def note(text: str, *values: object) -> None:
+        of_reading.append(text % values)
+
     with tempfile.TemporaryDirectory(prefix="einet-logs-") as scratch:
-        logs = ingest(source, Path(scratch), names_of(record))
+        logs = ingest(source, Path(scratch), names_of(record), note)
         if not (options.policy or logs.contents.has("target_propensities")):
             raise InputError("Give --POLICY, a run folder or uniform: the log names no target.")
         target = (
@@ -74,6 +79,7 @@ def main(argv: Sequence[str]) -> int:
         report = estimate(
             logs, target, gamma if options.gamma is None else options.gamma, options.seed
         )
+    report.warnings[:0] = of_reading
     if record and record.logs and record.logs.digest == logs.contents.digest:
         report.warnings.append(
             "The run learnt from these very logs, which flatters it: use others."

@@ -82,6 +82,12 @@ class Basis:
             [np.broadcast_to(x, (*slate.shape[:2], x.shape[-1])) for x in parts], -1
         )
 
+    @property
+    def of_time(self) -> list[int]:
+        """The places of the features that depend on nothing but a row's age."""
+        end = 1 + min(len(self._of_state), _MOST_LINEAR)
+        return [0, *range(end - len(self._ages), end)]
+
     def of_logged(self, rows: np.ndarray) -> np.ndarray:
         return self(rows, Slates(rows["picks"][None], rows["commands"][None]))
 
@@ -104,16 +110,14 @@ class Models:
         self._basis = basis
         sums = _Sums.over(logs, target, basis, rng)
         ridges = _best_ridges(sums, len(logs))
-        eye = np.eye(len(sums.gram))
+        alike = np.outer(ridges, np.ones(len(sums.gram)))
+        # A ridge shrinks Q anew at each step of the horizon, so Q gets a step's share of it, and
+        # next to none where it would pull the mean return toward 0.
+        for_q = alike / _horizon(gamma, logs)
+        for_q[:, basis.of_time] = _RIDGES[0]
         self._weights = [
-            np.stack(
-                [
-                    np.linalg.solve(matrix + ridge * eye, y)
-                    for ridge, y in zip(ridges, sums.moment.T, strict=True)
-                ],
-                -1,
-            )
-            for matrix in (sums.gram, sums.gram - gamma * sums.onward)
+            _solved(sums.gram, sums.moment, alike),
+            _solved(sums.gram - gamma * sums.onward, sums.moment, for_q),
         ]
         self._ranges = (sums.low, sums.high), return_range(sums.low, sums.high, gamma, logs)
 
@@ -132,7 +136,7 @@ def return_range(
     low: np.ndarray, high: np.ndarray, gamma: float, logs: Logs
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of the returns that rewards from `low` to `high` can add up to."""
-    horizon = np.sum(gamma ** np.arange(logs.contents.longest))
+    horizon = _horizon(gamma, logs)
     return np.minimum(low, horizon * low), np.maximum(high, horizon * high)
 
 
@@ -172,6 +176,16 @@ def _best_ridges(sums: _Sums, n_rows: int) -> np.ndarray:
     residual = np.maximum(sums.squares - (2 / damped - spectrum / damped**2) @ along, 0)
     freedom = np.maximum(n_rows - (spectrum / damped).sum(1, keepdims=True), 1e-9)
     return _RIDGES[(residual / freedom**2).argmin(0)]
+
+
+def _horizon(gamma: float, logs: Logs) -> float:
+    return float(np.sum(gamma ** np.arange(logs.contents.longest)))
+
+
+def _solved(matrix: np.ndarray, moment: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    """Weights [D, outcomes], under a ridge for each outcome and feature."""
+    each = zip(ridges, moment.T, strict=True)
+    return np.stack([np.linalg.solve(matrix + np.diag(ridge), y) for ridge, y in each], -1)
 
 
 def _relu(x: np.ndarray) -> np.ndarray:

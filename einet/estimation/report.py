@@ -123,10 +123,11 @@ def _findings(
             found.left_out[key] = _lack(logs, target, needs, outcome)
             continue
         values = getattr(estimators, key).finish(terms, counts)
-        if not np.isfinite(value := float(values[0])):
+        value = float(values[0])
+        if not np.isfinite([value, *(interval := _interval(value, values[1:]))]).all():
             found.left_out[key] = "the weights are all 0, or too large to compute with"
             continue
-        low, high = _interval(value, values[1:]) if totals.n_groups > 1 else (None, None)
+        low, high = interval if totals.n_groups > 1 else (None, None)
         normalized = value / logged[unit] if abs(logged[unit]) > 1e-6 * typical else None
         found.estimates[key] = Estimate(value, normalized, low, high, unit)
     return found
@@ -159,7 +160,8 @@ def _total(
 ) -> float | None:
     if (outcome, key) not in totals.terms:
         return None
-    value = kind.finish(totals.terms[outcome, key], np.ones((1, totals.n_groups)))[0]
+    with np.errstate(all="ignore"):
+        value = kind.finish(totals.terms[outcome, key], np.ones((1, totals.n_groups)))[0]
     return float(value) if np.isfinite(value) else None
 
 
@@ -171,8 +173,8 @@ def _sample_warnings(logs: Logs, totals: Totals) -> Iterator[str]:
             ("episode_size", n_episodes, "whole episodes", "weighted estimates of the return")
         )
     for key, count, unit, affected in kinds:
-        size = _total(totals, key, estimators.effective_sample_size)
-        if size is not None and size < max(_SMALL_SAMPLE, _SMALL_SHARE * count):
+        size = _total(totals, key, estimators.effective_sample_size) or 0  # if weights overflow
+        if (0, key) in totals.terms and size < max(_SMALL_SAMPLE, _SMALL_SHARE * count):
             yield (
                 f"The effective sample size is small: {count:,} {unit} are worth about {size:,.0f} "
                 f"for this target. Do not trust {affected}, nor their intervals."

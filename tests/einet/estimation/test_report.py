@@ -38,6 +38,17 @@ def test_every_estimator_finds_the_true_value(tmp_path):
     assert report.warnings == []
 
 
+def test_the_value_model_is_not_shrunk_by_noisy_rewards_over_long_episodes(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        row(int(rng.integers(2)), 0.5, int(rng.integers(2)), episode=episode, step=step)
+        | {"items": rng.random((2, 2)).tolist()}
+        for episode, step in itertools.product(range(100), range(50))
+    ]
+    found = of_uniform(tmp_path, rows, 0.99).reward
+    assert found.estimates["fqe"].value == pytest.approx(found.logged_return, rel=0.02)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("n_steps", "keys"), [(1, ["ips", "dr"]), (3, ["sequential_dr"])])
 def test_estimates_are_unbiased_and_their_intervals_cover(tmp_path, n_steps, keys):
@@ -126,6 +137,16 @@ def test_the_command_with_a_target_given_in_the_log(cli, tmp_path):
     _, table, warnings = cli("estimate", "--LOGS=log.jsonl")
     assert "3.3333" in table
     assert "discounted return" in table
+    assert "effective sample size is small" in warnings
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_json_is_valid_and_has_every_warning(cli):
+    path = write("log.jsonl", [row(0, 1e-200, 1)] + [row(1, 0.5, 0)] * 200)
+    path.write_text(path.read_text() + '{"ite')
+    _, out, _ = cli("estimate", "--LOGS=log.jsonl", "--POLICY=uniform", "--JSON")
+    warnings = " ".join(json.loads(out, parse_constant=pytest.fail)["warnings"])
+    assert "line 202: the last line is cut short" in warnings
     assert "effective sample size is small" in warnings
 
 
