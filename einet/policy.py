@@ -61,7 +61,8 @@ class Policy:
         spec: The task that it was trained on.
         config: The settings that it was trained with.
         state: What it remembers of the episodes under way, as arrays by name with a first axis of
-            B. Empty unless it has memory. Set it aside and put it back to serve several callers.
+            B. Empty unless it has memory, or explores by parameter noise. Set it aside and put it
+            back to serve several callers.
     """
 
     def __init__(
@@ -145,12 +146,11 @@ class Policy:
         if probabilities and not explore:
             raise InputError("probabilities=True needs explore=True.")
         given = Observation(items, context, mask, context_mask, allowed)
-        observation, memory, batch = self._observe(given)
+        observation, memory, batch = self._observe(given, explore)
         decide = self._explore if explore else self._act
         action, memory, *chances = decide(observation, memory, np.int64(next(self._calls)))
-        self.state = nests.to_arrays(memory)
-        if not np.any(self.state.get("noise_key", True)):  # none was drawn, so none need be kept
-            del self.state["noise_key"]
+        remembered = memory if explore else memory._replace(noise_key=())
+        self.state = {**self.state, **nests.to_arrays(remembered)}
         results = [*action, *chances] if probabilities else action
         return tuple(x.numpy().reshape(*batch, self.spec.n_picks) for x in results)
 
@@ -215,7 +215,9 @@ class Policy:
         parameters = self._parameters.given(memory)
         return self._player.agent.options_after(parameters, observation, earlier).q + self._q_offset
 
-    def _observe(self, given: Observation) -> tuple[Observation, Memory, tuple[int, ...]]:
+    def _observe(
+        self, given: Observation, explore: bool = False
+    ) -> tuple[Observation, Memory, tuple[int, ...]]:
         """The whole observation as a batch, the memory to go with it, and the batch shape given."""
         spec = self.spec
         observation, batch = inputs.observation(given, spec)
@@ -225,10 +227,11 @@ class Policy:
                 f"A VANILLA policy needs N={spec.n_items} and U={spec.n_context}, not {n} and {u}."
             )
         memory = self._player.blank_memory(observation)
-        for name, kept in self.state.items():
+        state = {name: x for name, x in self.state.items() if explore or name != "noise_key"}
+        for name, kept in state.items():
             if name not in Memory._fields or np.shape(kept) != np.shape(getattr(memory, name)):
                 raise InputError(
                     f"The policy's {name} is {list(np.shape(kept))}, which does not fit this "
                     "observation. Within an episode, pad to keep the sizes; between, call reset()."
                 )
-        return observation, memory._replace(**self.state), batch
+        return observation, memory._replace(**state), batch

@@ -32,7 +32,14 @@ def consequences(config: Config, given: Config) -> dict[str, Any]:
     if config.v_min is not None or config.v_max is not None:  # they are meant for whole returns
         found["center_rate"] = 0.0
     if config.exploration == "random":
-        found |= {"init_eps": 1.0, "final_eps": 1.0}
+        # With a lambda above 0, returns would be mostly those of random play.
+        found = {
+            "lambda_step": 0.0,
+            "lambda_phase": 0.0,
+            **found,
+            "init_eps": 1.0,
+            "final_eps": 1.0,
+        }
     elif config.noisy or config.exploration == "softq":
         found |= {"init_eps": given.final_eps or 0.0, "final_eps": 0.0}
     return found
@@ -40,7 +47,8 @@ def consequences(config: Config, given: Config) -> dict[str, Any]:
 
 def details(config: Config, spec: Spec) -> dict[str, Any]:
     """The defaults of the settings that only a switch uses. Refuses those that none does."""
-    horizon = 1 / max(1 - config.gamma, 1 / config.train_step)
+    endless = not spec.can_terminate and config.gamma < 1  # values bootstrap across every cut
+    horizon = 1 / max(1 - config.gamma, 0 if endless else 1 / config.train_step)
     # Room for the sum of rewards of size 2, or if they are centred, for its swings.
     largest = float(round(3 * horizon**0.5 if config.center_rate else 2 * horizon))
     by_user: list[tuple[object, str, dict[str, Any]]] = [

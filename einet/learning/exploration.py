@@ -119,6 +119,23 @@ class ParameterNoise(EpsilonGreedy):
         scale: Any,
         with_chances: bool = False,
     ) -> Decision:
+        plain, arguments = super().explore, (parameters, observation, seed)
+        if not self._agent.config.warmup_steps:
+            return self._disturbed(*arguments, scale, with_chances)
+        return tf.cond(  # warm-up is played at random
+            tf.less(epsilon, 1.0),
+            lambda: self._disturbed(*arguments, scale, with_chances),
+            lambda: plain(*arguments, epsilon, scale, with_chances),
+        )
+
+    def _disturbed(
+        self,
+        parameters: Parameters,
+        observation: Observation,
+        seed: Seed,
+        scale: Any,
+        with_chances: bool,
+    ) -> Decision:
         def alone(environment: tuple[Observation, Memory]) -> Action:
             seen, memory = tf.nest.map_structure(lambda x: x[None], environment)
             own = disturbed(parameters.given(memory), scale, Seed(memory.noise_key[0]))

@@ -24,11 +24,11 @@ from einet.storage.checkpoints import Checkpoint
 from einet.storage.files import Arrays
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
+from einet.training.atoms import beyond_atoms
 from einet.training.callbacks import Episode
 from einet.training.kinds import evaluator_for, loop_for
 
 _SECONDS_A_CALL = 0.5  # long enough to hide the call's cost, short enough to answer a signal
-_NEAR_THE_EDGE = 0.03  # as a share of the atoms' range
 
 
 class Engine:
@@ -150,17 +150,11 @@ class Engine:
         return self._loop.parts(self._state)
 
     def _check_support(self, mean_q: float | None) -> None:
-        low, high = self._config.v_min, self._config.v_max
         if mean_q is None or not self._config.num_atoms or self._warned:
             return
-        mean_q -= float(self._state.knowledge.online.q_offset(self._config.gamma))
-        if min(mean_q - low, high - mean_q) < _NEAR_THE_EDGE * (high - low):
+        if problem := beyond_atoms(self._config, self._state.knowledge.online, mean_q):
             self._warned = True
-            log.warning(
-                "Returns average %.3g, at the edge of --V_MIN=%g and --V_MAX=%g. Those beyond "
-                "these all look alike, so a wider range may learn more.",
-                *(mean_q, low, high),
-            )
+            log.warning("%s", problem)
 
     def _warm_start(self, policy: Arrays) -> None:
         """Phases that had parameter sets of their own in the other run keep them."""

@@ -125,10 +125,14 @@ def check_unchanged(folder: RunFolder, given: Settings, stored: Settings) -> Non
 
 
 def _new_record(task: TaskConfig, facts: TaskFacts, given: Config) -> Record:
-    spec = facts.spec
-    if given.warm_start and (source := RunFolder(given.warm_start)).exists():
-        spec = replace(spec, encodings=source.record().spec.encodings)  # its weights expect them
-    config = presets.resolve(given, spec)
+    spec, config = facts.spec, presets.resolve(given, facts.spec)
+    if given.warm_start and (folder := RunFolder(given.warm_start)).exists():
+        source = folder.record()  # its weights expect its encodings and its atoms
+        spec = replace(spec, encodings=source.spec.encodings)
+        if config.num_atoms and source.config.num_atoms:
+            centring = 0.0 if spec.can_terminate else source.config.center_rate
+            span = {"v_min": source.config.v_min, "v_max": source.config.v_max}
+            config = presets.resolve(given.over({**span, "center_rate": centring}), spec)
     return Record(task, spec, config, config.total_reload, facts.constrained, logs=facts.logs)
 
 

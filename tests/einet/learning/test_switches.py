@@ -21,7 +21,8 @@ from einet.learning.snapshots import Snapshot
 from einet.networks.head import Head
 from einet.networks.weights import Weights
 from einet.problem.types import complete
-from tests.pieces import agent_for, floats
+from einet.training.atoms import beyond_atoms
+from tests.pieces import agent_for, floats, policy_for
 from tests.tasks import Sides
 
 ONE = Spec(n_items=1, n_picks=1, n_commands=2, item_bounds=Bounds.unit(1), episode_steps=9)
@@ -200,6 +201,37 @@ def test_a_hook_that_lets_items_in_late_does_not_bias_exploring():
 def test_what_cannot_work_is_refused_with_its_reason(settings, reason):
     with pytest.raises(InputError, match=reason):
         resolve(Config(**settings), replace(Sides.spec, stable_order="history_len" not in settings))
+
+
+@pytest.mark.parametrize(("can_terminate", "largest"), [(False, 200), (True, 18)])
+def test_atoms_span_the_discounts_horizon_unless_episodes_can_end_sooner(can_terminate, largest):
+    config = resolve(Config(num_atoms=9, center_rate=0), replace(ONE, can_terminate=can_terminate))
+    assert (config.v_min, config.v_max) == (-largest, largest)
+
+
+@pytest.mark.parametrize(
+    ("center_rate", "mean_q", "spread", "words"),
+    [(0, 5, 99, ""), (0, 8.9, 1, "at the edge"), (0.2, 45, 3, ""), (0.2, 0, 12, "CENTER_RATE=0.2")],
+)
+def test_returns_that_outgrow_the_atoms_are_noticed(center_rate, mean_q, spread, words):
+    agent = agent_for(Sides.spec, num_atoms=9, v_min=-9, v_max=9, center_rate=center_rate)
+    online = AgentPlayer(agent, Sides.spec).initial(0)
+    online = online._replace(scales=online.scales._replace(unit=spread))
+    problem = beyond_atoms(agent.config, online, mean_q)
+    assert words in problem if words else problem is None
+
+
+def test_a_policy_keeps_its_parameter_noise_only_for_exploring():
+    policy = policy_for(Sides.spec, exploration="parameter_noise", item_pairs=False)
+    items = np.random.default_rng(0).random((3, 4, 2))
+    policy.act(items, explore=True)
+    keys = policy.state["noise_key"]
+    policy.act(items[0])
+    policy.act(items, explore=True)
+    assert policy.state["noise_key"].tolist() == keys.tolist()
+    policy.reset()
+    policy.act(items, explore=True)
+    assert (policy.state["noise_key"] != keys).all()
 
 
 def test_rainbow_turns_on_its_set_and_a_flag_turns_one_off():

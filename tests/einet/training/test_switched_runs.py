@@ -48,7 +48,7 @@ def curve(result, tag):
         {"prioritized": True},
         {"huber": 0.1},
         {"exploration": "softq", "temperature": 0.1},
-        {"exploration": "random", "lambda_step": 0, "lambda_phase": 0},
+        {"exploration": "random"},
         {"exploration": "parameter_noise", "final_eps": 0.1},
     ],
     ids=str,
@@ -59,6 +59,16 @@ def test_each_switch_alone_finds_the_optimum_and_its_value(settings, tmp_path):
     assert curve(result, "test/q_phase_0")[-1] == pytest.approx(3, abs=0.35)
     if settings.get("exploration") == "random":
         assert curve(result, "train/reward")[-1] == pytest.approx(Sides.at_random, abs=0.05)
+
+
+def test_a_warm_start_keeps_the_atoms_and_the_centring_of_its_source(tmp_path):
+    config = replace(SMALL, num_atoms=11, train_episode=10, total_reload=1)
+    source = einet.load_policy(einet.train(Sides(), config, tmp_path / "source").run_dir).config
+    einet.train(
+        Sides(), replace(config, gamma=0.95, warm_start=tmp_path / "source"), tmp_path / "new"
+    )
+    new = einet.load_policy(tmp_path / "new").config
+    assert (new.v_max, new.center_rate, new.gamma) == (source.v_max, 0.2, 0.95)
 
 
 def test_parameter_noise_comes_to_stray_as_often_as_epsilon_greedy():
