@@ -20,11 +20,15 @@ _QUIET = {
 }
 
 
+def is_local(address: str | None) -> bool:
+    return (address or "local").lower() == "local"
+
+
 @contextlib.contextmanager
 def connected(address: str | None, n_cpus: int, n_gpus: int = 0) -> Iterator[Any]:
     """Gives the module `ray`. The sizes are those of a local Ray."""
     require_extra("ray", "ray")
-    local = (address or "local").lower() == "local"
+    local = is_local(address)
     with contextlib.ExitStack() as held:
         variables = dict(_QUIET)
         options: dict[str, Any] = {"address": address}

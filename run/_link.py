@@ -32,12 +32,14 @@ def main(argv: Sequence[str]) -> int:
             return train(plan_from(arguments, folder.path, trains_here=True), pause)
 
         def with_workers() -> int:
-            """Unless the chief notes a failure, a worker that dies is a job like any that ends."""
+            """Unless it notes a failure, a worker that dies is a job like any that ends."""
             with locked(folder.path):
                 pass  # if a dead node's lock has yet to expire, the chain must hear of it here
             launch = arguments.get(Launch)
             command = [*process.command("train"), f"--RUN_DIR={folder}", *launch.as_flags()]
             status = slurm.run_workers(command, pause)
+            if status == ExitStatus.BAD_INPUT and not folder.failure():
+                folder.note_failure(f"A worker refused its input; see {Chain(folder).log_path}.")
             if status in (ExitStatus.DONE, ExitStatus.BAD_INPUT):
                 return status
             return ExitStatus.FAILED if folder.failure() else ExitStatus.PAUSED

@@ -15,6 +15,7 @@ from einet.errors import ExitStatus, InputError, log
 from einet.jobs import slurm
 from einet.jobs.chain import Chain
 from einet.jobs.slurm import Resources
+from einet.training import devices
 from einet.training.plan import Plan
 from run import flags, process
 from run.flags import Arguments
@@ -67,7 +68,21 @@ def job_script(plan: Plan, resources: Resources) -> str:
             config.num_devices == n_devices, config, "num_devices", f"{n_devices} on these nodes"
         )
         command.append("--SRUN")
+    if resources.gpus and plan.record.config.num_devices > 1:
+        _check_gpus(plan, resources.gpus, nodes)
     return Chain(plan.folder).script(resources, command, plan.record.flags())
+
+
+def _check_gpus(plan: Plan, n_gpus: int, n_nodes: int) -> None:
+    """The job would refuse these too, but only after its wait in the queue."""
+    config, numbers = plan.record.config, devices.gpu_numbers(plan.launch)
+    n_own = config.num_devices // n_nodes
+    if numbers == []:
+        require(n_nodes == 1 or n_own == 1, plan.launch, "device", "left out with these --GPUS")
+        return
+    require(n_own <= n_gpus, config, "num_devices", f"at most --GPUS={n_gpus}")
+    fits = numbers is None or (len(numbers) == n_own and max(numbers) < n_gpus)
+    require(fits, plan.launch, "device", f"left out, or {n_own} numbers below --GPUS={n_gpus}")
 
 
 if __name__ == "__main__":

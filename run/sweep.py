@@ -71,18 +71,24 @@ def main(argv: Sequence[str]) -> int:
             raise InputError(f"{flag(of_slurm[0])} needs --SLURM.")
         address = arguments.values.pop("ray_address") if options.tune else None
         home, plans = _plan(with_devices(arguments), options)
-        unfinished = [plan for plan in plans if not plan.is_done()]
+        unfinished, gpus = [plan for plan in plans if not plan.is_done()], 0
+        if options.tune:
+            gpus = tuning.gpus_a_trial(
+                resources.gpus, _most_devices(plans), plans[0].launch, address
+            )
         log.info("%d runs in %s, %d of them unfinished.", len(plans), home, len(unfinished))
         if arguments.get(DryRun).dry_run:
             for plan in unfinished:
                 print(job_script(plan, resources) if options.slurm else plan.folder)
             return ExitStatus.DONE
+        for plan in () if options.tune else filter(_was_stopped, unfinished):
+            (plan.folder.path.parent / tuning.STOPPED).unlink()
         try:
             if options.slurm:
                 _run_on_slurm(home, unfinished, resources, pause if options.wait else None)
             elif options.tune:
                 pause.after(arguments.get(Launch).max_minutes)
-                _run_on_tune(plans, address, options.jobs, resources.gpus or 0, pause)
+                _run_on_tune(plans, address, options.jobs, gpus, pause)
             else:
                 pause.after(arguments.get(Launch).max_minutes)
                 run_here(unfinished, options.jobs, pause)
@@ -94,15 +100,19 @@ def main(argv: Sequence[str]) -> int:
 
 def run_here(plans: Sequence[Plan], n_jobs: int | None, pause: Pause) -> None:
     """Trains runs that share their launch settings, on local processes."""
-    for plan in plans:
-        plan.prepare()
     if plans:
-        launch, each = plans[0].launch, max(plan.record.config.num_devices for plan in plans)
-        slots = pool.slots(n_jobs, numbers := devices.gpu_numbers(launch), each)
+        launch = plans[0].launch
+        slots = pool.slots(n_jobs, numbers := devices.gpu_numbers(launch), _most_devices(plans))
+        for plan in plans:
+            plan.prepare()
         if numbers:  # a process sees only the GPUs of its slot
             launch = replace(launch, device=None)  # type: ignore[arg-type]
         command = [*process.command("train"), *launch.as_flags()]
         pool.run_all(command, [plan.folder for plan in plans], slots, pause)
+
+
+def _most_devices(plans: Sequence[Plan]) -> int:
+    return max(plan.record.config.num_devices for plan in plans)
 
 
 def _plan(arguments: Arguments, options: Options) -> tuple[Path, list[Plan]]:
@@ -174,19 +184,15 @@ def _run_on_slurm(
 def _run_on_tune(
     plans: Sequence[Plan], address: str | None, n_jobs: int | None, gpus: int, pause: Pause
 ) -> None:
-    """Finished settings take part too, as the ones to beat."""
+    """Finished and stopped settings take part too, as the ones to beat."""
     require_extra("ray", "ray")
     by_setting: dict[Path, list[Plan]] = {}
     for plan in plans:
-        if not _was_stopped(plan):
-            plan.prepare()
-            by_setting.setdefault(plan.folder.path.resolve().parent, []).append(plan)
-    groups = sorted(by_setting.values(), key=lambda seeds: not all(x.is_done() for x in seeds))
-    if all(plan.is_done() for seeds in groups for plan in seeds):
-        return
+        plan.prepare()
+        by_setting.setdefault(plan.folder.path.resolve().parent, []).append(plan)
     trials = [
         tuning.Trial([RunFolder(x.folder.path.resolve()) for x in seeds], seeds[0].target_epochs)
-        for seeds in groups
+        for seeds in by_setting.values()
     ]
     launch = replace(plans[0].launch, max_minutes=None)  # type: ignore[arg-type]
     tuning.run_all(

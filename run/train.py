@@ -16,7 +16,7 @@ from einet.errors import ExitStatus, log
 from einet.training import cluster, offline, runtime
 from einet.training.pause import Pause
 from einet.training.plan import Plan
-from einet.training.session import Session, Tasks
+from einet.training.session import Session, Tasks, noting_failures
 from run import flags, process, tasks
 from run.planning import TRAINING, Place, plan_from
 
@@ -37,10 +37,11 @@ def train(plan: Plan, pause: Pause) -> int:
     if n_devices > 1 and (workers := cluster.find()) and workers.worker:
         checkpoint = plan.folder.checkpoints.newest()  # as the chief judges it
         if not checkpoint or checkpoint.progress.epochs_done < plan.target_epochs:
-            env = make_tasks().train
-            from einet.training.workers import follow
+            with noting_failures(plan.folder):
+                env = make_tasks().train
+                from einet.training.workers import follow
 
-            follow(env, plan)
+                follow(env, plan)
         return ExitStatus.DONE
     return run_session(plan, make_tasks, pause)
 

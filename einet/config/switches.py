@@ -26,7 +26,8 @@ def consequences(config: Config, given: Config) -> dict[str, Any]:
     if config.target_rate:
         found["update_target"] = 0
     elif config.double_q and not config.update_target:
-        found["update_target"] = _ITERATIONS_A_TARGET * config.num_envs * config.rollout_steps
+        iteration = config.num_devices * config.num_envs * config.rollout_steps
+        found["update_target"] = _ITERATIONS_A_TARGET * iteration
     if config.n_step:
         found["lambda_step"] = None
     if config.v_min is not None or config.v_max is not None:  # they are meant for whole returns

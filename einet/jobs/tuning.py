@@ -1,7 +1,8 @@
 """A sweep on Ray Tune, which stops poor settings early by successive halving (Li et al., 2020).
 
 A trial is one setting with all its seeds. It runs the train command an epoch at a time, so the run
-folders are the only checkpoints, and they must lie where all nodes can reach them.
+folders are the only checkpoints, and they must lie where all nodes can reach them. Trials are
+judged by those folders too: Tune's own schedulers forget the stopped ones when a sweep resumes.
 """
 
 from __future__ import annotations
@@ -15,14 +16,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from einet import rays
-from einet.errors import EinetError, log
+from einet.config.config import Launch
+from einet.errors import EinetError, InputError, log
 from einet.jobs import pool
 from einet.storage import metrics
 from einet.storage.run_folder import RunFolder
+from einet.training import devices
 from einet.training.pause import Pause
 
 STOPPED = "stopped"  # a file in a setting's folder
-_SHARE_KEPT = 2  # one in so many goes on, at epochs 1, 2, 4 and so on
 _SECONDS_A_STEP = 1
 _QUIET_TUNE = dict.fromkeys(
     (
@@ -51,6 +53,22 @@ class Trial(NamedTuple):
             scores.append(curve[min(x for x in curve if x >= epochs * record.config.epoch_steps)])
         return statistics.fmean(scores)
 
+    def epochs_done(self) -> int:
+        return min(folder.checkpoints.progress().epochs_done for folder in self.folders)
+
+    def is_poor(self, epochs: int, trials: Sequence[Trial]) -> bool:
+        """After 1, 2, 4, ... epochs: whether it is below the median of the others that got so far.
+
+        One that has already gone on is not judged again.
+        """
+        if epochs.bit_count() != 1 or epochs >= self.n_epochs:
+            return False
+        if any(folder.checkpoints.progress().epochs_done > epochs for folder in self.folders):
+            return False
+        rivals = [x for x in trials if x.marker != self.marker and x.epochs_done() >= epochs]
+        scores = [rival.score(epochs) for rival in rivals]
+        return bool(scores) and self.score(epochs) < statistics.median(scores)
+
 
 class _Runner:
     """Tune's `Trainable`, but for the base class, which needs Ray."""
@@ -62,7 +80,7 @@ class _Runner:
     def setup(self, config: dict[str, Any]) -> None:
         rays.settle(*self.whereabouts)
         self._trial = self.trials[config["number"]]
-        self._epochs = 0
+        self._epochs = max(self._trial.epochs_done() - 1, 0)  # the last may be yet to be judged
         self._process: subprocess.Popen[bytes] | None = None
         self._folder: RunFolder | None = None
 
@@ -93,6 +111,20 @@ class _Runner:
             self._process.wait()
 
 
+def gpus_a_trial(asked: int | None, n_devices: int, launch: Launch, address: str | None) -> int:
+    """Tune would wait for ever for GPUs that are not there."""
+    if numbers := devices.gpu_numbers(launch):
+        raise InputError("With --TUNE, Ray hands out the GPUs: name them in CUDA_VISIBLE_DEVICES.")
+    if not rays.is_local(address):
+        return asked or 0
+    n_here = len(pool.gpus())
+    if asked is None:
+        asked = n_devices if n_here and numbers is None else 0
+    if asked > n_here:
+        raise InputError(f"Each trial needs {asked} GPUs, but this machine has {n_here}.")
+    return asked
+
+
 def run_all(
     command: Sequence[str],
     trials: Sequence[Trial],
@@ -102,6 +134,13 @@ def run_all(
     pause: Pause,
 ) -> None:
     """Marks the settings that Tune stops. On a pause, the runs that are under way save."""
+    to_run = [
+        number
+        for number, trial in enumerate(trials)
+        if trial.epochs_done() < trial.n_epochs and not trial.marker.exists()
+    ]
+    if not to_run:
+        return
     n_local = len(pool.slots(n_jobs))
     with (
         rays.connected(address, n_local, len(pool.gpus())),
@@ -109,18 +148,15 @@ def run_all(
         tempfile.TemporaryDirectory(prefix="einet-tune-") as scratch,
     ):
         from ray import tune
-        from ray.tune.schedulers import ASHAScheduler
 
-        class Halving(ASHAScheduler):
-            def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> str:
-                decision = super().on_trial_result(controller, trial, result)
-                ours = trials[trial.config["number"]]
-                if decision == self.STOP and result["epochs"] < ours.n_epochs:
-                    ours.marker.touch()
-                    log.info(
-                        "Stopped %s after %d epochs.", ours.marker.parent.name, result["epochs"]
-                    )
-                return decision
+        class Halving(tune.schedulers.FIFOScheduler):
+            def on_trial_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> Any:
+                ours, epochs = trials[trial.config["number"]], result.get("epochs", 0)
+                if not ours.is_poor(epochs, trials):
+                    return self.CONTINUE
+                ours.marker.touch()
+                log.info("Stopped %s after %d epochs.", ours.marker.parent.name, epochs)
+                return self.STOP
 
         class OnPause(tune.Stopper):
             def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -129,16 +165,12 @@ def run_all(
             def stop_all(self) -> bool:
                 return pause.is_due()
 
-        longest = max(trial.n_epochs for trial in trials)
         shared = {"trials": trials, "command": command, "whereabouts": rays.whereabouts()}
         runner = type("Runner", (_Runner, tune.Trainable), shared)
         tune.Tuner(
             tune.with_resources(runner, {"cpu": 1, "gpu": gpus_each}),
-            param_space={"number": tune.grid_search(list(range(len(trials))))},
-            tune_config=tune.TuneConfig(
-                scheduler=Halving("epochs", "score", "max", longest, reduction_factor=_SHARE_KEPT),
-                max_concurrent_trials=n_jobs,
-            ),
+            param_space={"number": tune.grid_search(to_run)},
+            tune_config=tune.TuneConfig(scheduler=Halving(), max_concurrent_trials=n_jobs),
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 stop=OnPause(),

@@ -183,12 +183,14 @@ class _Replica:
             return _flat((after.step - before.step, statistics(after)))
 
         def prepare(before: LoopState, after: LoopState, rollout: Rollout, total: tf.Tensor) -> Any:
-            knowledge = after.knowledge._replace(
-                **cut(total[1:] / self._n_replicas, statistics(after))
+            step = before.step + tf.cast(total[0], tf.int64)
+            means = tf.nest.map_structure(  # which stand still in warm-up, as on one device
+                lambda new, old: tf.where(step > config.warmup_steps, new, old),
+                cut(total[1:] / self._n_replicas, statistics(after)),
+                statistics(before),
             )
-            state = after._replace(
-                step=before.step + tf.cast(total[0], tf.int64), knowledge=knowledge
-            )
+            knowledge = after.knowledge._replace(**means)
+            state = after._replace(step=step, knowledge=knowledge)
             return state, learner.prepare(knowledge, rollout, state.step, seed_of(state))
 
         def gradient(state: LoopState, lesson: Lesson, i: tf.Tensor) -> tf.Tensor:

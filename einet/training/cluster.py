@@ -17,6 +17,12 @@ class Cluster(NamedTuple):
     addresses: tuple[str, ...]  # the first is the chief's
     worker: int  # this process
 
+    @property
+    def neighbours(self) -> list[int]:
+        """The workers on this one's host, itself among them."""
+        hosts = [address.rpartition(":")[0] for address in self.addresses]
+        return [number for number, host in enumerate(hosts) if host == hosts[self.worker]]
+
 
 def find() -> Cluster | None:
     """None for a process that is alone."""

@@ -9,8 +9,9 @@ import subprocess
 from typing import TYPE_CHECKING, Any
 
 from einet.config.config import Launch
-from einet.errors import EinetError, InputError
+from einet.errors import EinetError, InputError, log
 from einet.training.cluster import Cluster
+from einet.training.pause import unheeded
 
 if TYPE_CHECKING:
     from einet.learning.team import Team
@@ -38,7 +39,7 @@ def claim(launch: Launch, n_devices: int, cluster: Cluster | None) -> None:
 
     n_workers = len(cluster.addresses) if cluster else 1
     n_own, left_over = divmod(n_devices, n_workers)
-    gpus = _chosen_gpus(launch, n_own)
+    gpus = _chosen_gpus(launch, n_own, cluster)
     if left_over or (cluster and not gpus and n_own > 1):
         valid = (
             f"a multiple of the {n_workers} workers"
@@ -118,12 +119,15 @@ def describe(n_devices: int) -> str:
     return f"{where}, as {n_devices} replicas" if n_devices > 1 else where
 
 
-def _chosen_gpus(launch: Launch, n_own: int) -> list[Any]:
+def _chosen_gpus(launch: Launch, n_own: int, cluster: Cluster | None) -> list[Any]:
     import tensorflow as tf
 
     present, numbers = tf.config.list_physical_devices("GPU"), gpu_numbers(launch)
     if numbers is None:
-        numbers = list(range(n_own)) if present else []
+        first = 0
+        if cluster and len(present) >= n_own * len(cluster.neighbours):  # or each sees only its own
+            first = n_own * cluster.neighbours.index(cluster.worker)
+        numbers = list(range(first, first + n_own)) if present else []
     if numbers and len(numbers) != n_own:
         raise InputError(
             f"--DEVICE must name {n_own} GPUs, one for each replica here, not {len(numbers)}."
@@ -158,4 +162,6 @@ def _join(cluster: Cluster, n_gpus: int) -> None:
         num_accelerators={"GPU": n_gpus},
         rpc_layer="grpc",
     )
-    _joined.append(Team(tf.distribute.MultiWorkerMirroredStrategy(resolver), cluster.worker))
+    log.info("Waiting for the workers at %s.", ", ".join(cluster.addresses))
+    with unheeded():
+        _joined.append(Team(tf.distribute.MultiWorkerMirroredStrategy(resolver), cluster.worker))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
 
 from einet.errors import PAUSE_SIGNALS
 
@@ -32,13 +32,8 @@ class Pause:
     def on_signals(cls) -> Iterator[Pause]:
         """Listens to signals, if this is the main thread, where Python allows it."""
         pause = cls()
-        numbers = PAUSE_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        previous = {number: signal.signal(number, pause._on_signal) for number in numbers}
-        try:
+        with _handling(PAUSE_SIGNALS, pause._on_signal):
             yield pause
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
 
     def after(self, minutes: float | None) -> None:
         """Sets a time limit, counted from when this object was made."""
@@ -61,6 +56,22 @@ class Pause:
 
     def _on_signal(self, number: int, _: object) -> None:
         self.reason = signal.Signals(number).name
+
+
+def unheeded() -> AbstractContextManager[None]:
+    """Lets Ctrl-C and SIGTERM end the process, while Python cannot hear and nothing can be lost."""
+    return _handling((signal.SIGINT, signal.SIGTERM), signal.SIG_DFL)
+
+
+@contextmanager
+def _handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
+    allowed = numbers if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handler) for number in allowed}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

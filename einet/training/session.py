@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from einet.errors import EinetError, WorkerLostError, log
 from einet.storage.checkpoints import Progress
 from einet.storage.lock import locked
+from einet.storage.run_folder import RunFolder
 from einet.training import devices, runtime
 from einet.training.callbacks import Callback
 from einet.training.display import showing
@@ -76,7 +77,7 @@ class Session:
             end_step = target_epochs * record.config.epoch_steps
             try:
                 with (
-                    self._noting_failures(),
+                    noting_failures(self._plan.folder),
                     showing(self.progress, end_step, record.headline) as display,
                 ):
                     self.start(pause).run(target_epochs, pause, display)
@@ -117,23 +118,6 @@ class Session:
                 return ChiefEngine(*tasks, self._plan, self._checkpoint)
             return Engine(*tasks, self._plan.record, self._checkpoint)
 
-    @contextmanager
-    def _noting_failures(self) -> Iterator[None]:
-        folder = self._plan.folder
-        try:
-            yield
-        except (Paused, WorkerLostError):
-            raise
-        except OSError as error:
-            message = (
-                f"Could not read or write {error.filename or folder}: {error.strerror or error}."
-            )
-            folder.note_failure(message)
-            raise EinetError(f"{message} The last checkpoint is intact.") from error
-        except Exception as error:
-            folder.note_failure(str(error) or type(error).__name__)
-            raise
-
     def _announce(self, target_epochs: int) -> None:
         folder, step = self._plan.folder, self.progress.step
         first, last = self.progress.epochs_done, target_epochs - 1
@@ -148,3 +132,19 @@ class Session:
                 f"Epoch {first} is" if first + 1 == last else f"Epochs {first} to {last - 1} are"
             )
             log.info("%s not done yet and will run first.", missing)
+
+
+@contextmanager
+def noting_failures(folder: RunFolder) -> Iterator[None]:
+    """Leaves the reason in the run folder, for `status` and for a chain."""
+    try:
+        yield
+    except (Paused, WorkerLostError):
+        raise
+    except OSError as error:
+        message = f"Could not read or write {error.filename or folder}: {error.strerror or error}."
+        folder.note_failure(message)
+        raise EinetError(f"{message} The last checkpoint is intact.") from error
+    except Exception as error:
+        folder.note_failure(str(error) or type(error).__name__)
+        raise

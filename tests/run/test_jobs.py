@@ -12,6 +12,7 @@ from einet.jobs import slurm
 from einet.jobs.chain import Chain
 from einet.jobs.slurm import Job, Resources
 from einet.storage.lock import locked
+from run import _link
 from tests.helpers import fake_run
 
 AWKWARD = """it's "$HOME" `touch pwned` $(touch pwned); #é\\"""
@@ -166,6 +167,26 @@ def test_nodes_bring_a_replica_for_each_gpu(cli):
     assert (
         "must be 3 on these nodes" in cli("submit", "--DRY_RUN", "--NODES=3", "--NUM_DEVICES=2")[2]
     )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--GPUS=1 --NUM_DEVICES=4",
+        "--NODES=2 --GPUS=2 --DEVICE=cpu",
+        "--NODES=2 --GPUS=2 --DEVICE=0",
+    ],
+)
+def test_replicas_that_do_not_fit_the_jobs_gpus_are_refused_before_the_queue(cli, flags):
+    status, _, errors = cli("submit", "--DRY_RUN", *flags.split())
+    assert (status, "--GPUS" in errors) == (2, True)
+
+
+def test_workers_that_refuse_their_input_end_the_chain_as_failed(cli, queue, monkeypatch):
+    cli("submit", "--NODES=2", "--RUN_DIR=run")
+    monkeypatch.setattr(slurm, "run_workers", lambda *_: 2)
+    assert _link.main(["--RUN_DIR=run", "--SRUN"]) == 2
+    assert (queue.jobs, "failed" in cli("status", "run")[1]) == ([], True)
 
 
 def test_replay_must_fit_the_jobs_memory(cli):

@@ -153,6 +153,34 @@ def test_two_workers_learn_outlive_a_pause_and_a_death_and_end_as_two_devices_do
     assert_same_run("run", "unbroken")
 
 
+def test_workers_save_when_their_job_is_cancelled():
+    call(
+        "submit",
+        *SIDES_RUN,
+        "--TRAIN_EPISODE=1000000",
+        "--SAVE_PERIOD=2000",
+        "--NODES=2",
+        "--RUN_DIR=run",
+    )
+    chain = Chain(RunFolder("run"))
+    wait_until(lambda: chain.log_path.exists() and "steps/s" in chain.log_path.read_text())
+    call("status", "run", "--CANCEL")
+    drained()
+    assert chain.folder.checkpoints.progress().step > 0, chain.log_path.read_text()
+
+
+def test_a_worker_that_waits_for_the_others_says_so_and_can_be_interrupted():
+    cluster = {"worker": ["127.0.0.1:2311", "127.0.0.1:2312"]}
+    config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 0}})
+    alone = start("train", *SIDES_RUN, "--NUM_DEVICES=2", env={"TF_CONFIG": config})
+    try:
+        assert "Waiting for the workers at 127.0.0.1:2311" in alone.stdout.readline()
+        wait_until(lambda: alone.send_signal(signal.SIGINT) or alone.poll() is not None, 30)
+    finally:
+        alone.kill()
+    assert alone.returncode == -signal.SIGINT
+
+
 def test_workers_find_each_other_by_tf_config_and_one_that_is_left_alone_gives_up():
     def worker(index):
         cluster = {"chief": ["127.0.0.1:2301"], "worker": ["127.0.0.1:2302"]}

@@ -234,6 +234,12 @@ def test_a_policy_keeps_its_parameter_noise_only_for_exploring():
     assert (policy.state["noise_key"] != keys).all()
 
 
+@pytest.mark.parametrize("n_devices", [1, 2])
+def test_double_qs_target_lags_by_two_iterations_of_all_replicas(n_devices):
+    config = resolve(Config(double_q=True, num_devices=n_devices), ONE)
+    assert config.update_target == 2 * n_devices * 32 * 16
+
+
 def test_rainbow_turns_on_its_set_and_a_flag_turns_one_off():
     config = resolve(Config(preset="rainbow", num_atoms=0), ONE)
     assert all([config.double_q, config.dueling, config.noisy, config.prioritized])

@@ -34,6 +34,16 @@ def test_only_the_chosen_gpus_are_visible_and_their_memory_grows(config, device,
     ]
 
 
+@pytest.mark.parametrize(
+    ("hosts", "worker", "chosen"), [("xxy", 1, "b"), ("xxy", 2, "a"), ("xxxx", 3, "a")]
+)
+def test_workers_on_one_host_share_out_its_gpus(config, monkeypatch, hosts, worker, chosen):
+    monkeypatch.setattr(devices, "_join", mock.Mock())
+    addresses = tuple(f"{host}:{port}" for port, host in enumerate(hosts))
+    devices.claim(Launch(), len(hosts), cluster.Cluster(addresses, worker))
+    config.set_visible_devices.assert_called_once_with([chosen], "GPU")
+
+
 def test_gpu_option_sets_a_limit_instead(config, monkeypatch):
     monkeypatch.setattr(devices.subprocess, "check_output", lambda *_, **__: "16000\n8000\n")
     devices.claim(Launch(gpu_option=0.25), 1, None)
