@@ -42,9 +42,8 @@ def test_flags_and_links_exist(page):
 
 @pytest.mark.parametrize("experiment", experiments(), ids=str)
 def test_stored_curves_have_the_settings_that_their_flags_give_today(experiment):
-    stored_seeds = [seed for seed in experiment.seeds if experiment.published(seed).exists()]
-    assert stored_seeds
-    for seed in stored_seeds:
+    for seed in experiment.seeds:
+        assert (experiment.published(seed) / "config.json").exists()
         arguments = flags.parse(
             [f"--flagfile={experiment.flagfile}", f"--SEED={seed}"], "", *TRAINING
         )
