@@ -217,7 +217,7 @@ def _conclude(home: Path, plans: Sequence[Plan]) -> int:
     """Ranks the runs that are done, and names the others."""
     if done := [plan.folder for plan in plans if plan.is_done()]:
         tag = headline(done)
-        groups = group_runs(done, tag)
+        groups = group_runs(done, tag, [plan.record for plan in plans if plan.folder not in done])
         print(ranking(groups, tag).text())
         (home / "ranking.csv").write_text(ranking(groups, tag, plain=True).csv(), "utf-8")
     if stopped := [plan.folder for plan in plans if _was_stopped(plan)]:

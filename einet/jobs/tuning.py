@@ -33,7 +33,7 @@ _QUIET_TUNE = dict.fromkeys(
         "TUNE_DISABLE_STRICT_METRIC_CHECKING",
     ),
     "1",
-)
+) | {"RAY_AIR_NEW_OUTPUT": "0"}  # or it sends users to its scratch folder for the results
 
 
 class Trial(NamedTuple):

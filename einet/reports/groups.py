@@ -55,8 +55,15 @@ def headline(folders: Sequence[RunFolder]) -> str:
     return tags.pop() if len(tags) == 1 else metrics.TEST_REWARD
 
 
-def group_runs(folders: Sequence[RunFolder], tag: str | None = metrics.TEST_REWARD) -> list[Group]:
-    """Groups the runs that have values of `tag`; None stands for each run's headline."""
+def group_runs(
+    folders: Sequence[RunFolder],
+    tag: str | None = metrics.TEST_REWARD,
+    absent: Sequence[Record] = (),
+) -> list[Group]:
+    """Groups the runs that have values of `tag`; None stands for each run's headline.
+
+    Their flags also set them apart from the `absent` runs.
+    """
     by_settings: dict[tuple[Any, ...], tuple[Record, dict[int, Curve]]] = {}
     tags: set[str] = set()
     for folder in folders:
@@ -70,7 +77,8 @@ def group_runs(folders: Sequence[RunFolder], tag: str | None = metrics.TEST_REWA
     if not by_settings:
         known = f"; they have {', '.join(sorted(tags))}" if tags else ""
         raise InputError(f"None of the {len(folders)} runs found has values of {tag}{known}.")
-    names = _telling_flags([record for record, _ in by_settings.values()])
+    records = [*(record for record, _ in by_settings.values()), *absent]
+    names = _telling_flags(list({tuple(x.settings.items()): x for x in records}.values()))
     return [
         Group(record, {name: record.settings.get(name) for name in names}, list(by_seed.values()))
         for record, by_seed in by_settings.values()

@@ -60,3 +60,10 @@ def test_a_stopped_setting_that_is_taken_up_again_can_fail(cli, monkeypatch, tmp
     (home / tuning.STOPPED).touch()
     status, _, errors = cli("sweep", "--GRID=GAMMA=0.5", "--SWEEP_DIR=sweep")
     assert (status, "No luck." in errors) == (1, True)
+
+
+def test_the_ranking_names_a_setting_that_is_the_only_one_left(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(pool, "run_all", lambda *_: None)
+    fake_run("sweep/GAMMA=0.5/seed_0", [1], 10, gamma=0.5)
+    cli("sweep", "--GRID=GAMMA=0.5,0.6", "--SEEDS=0", "--SWEEP_DIR=sweep")
+    assert (tmp_path / "sweep/ranking.csv").read_text().startswith("rank,GAMMA,")

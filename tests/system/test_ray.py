@@ -67,6 +67,7 @@ def test_tune_stops_a_poor_setting_on_its_checkpoint():
     assert [run.resume_point().progress.epochs_done for run in (good, poor)] == [3, 1]
     assert list(metrics.curve(metrics.read(good.metrics_path), "test/reward").values())[-1] == 1.5
     assert "Stopped early, and not ranked: LEARNING_RATE=1e-09" in output
+    assert "einet-tune-" not in output
     again = call("sweep", *flags, "--GRID=LEARNING_RATE=0.01,1e-9,1e-10").stdout
     assert poor.resume_point().progress.epochs_done == 1
     assert "Stopped LEARNING_RATE=1e-10 after 1 epochs" in again
