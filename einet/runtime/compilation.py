@@ -25,9 +25,10 @@ _CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 _OWN_CACHE_FLAG = re.compile(rf' ?{_CACHE_FLAG}"[^"]*/xla_[0-9a-f]{{8}}"')
 _CACHE_ENTRIES = 200
 _COMPILING = threading.Lock()  # compiling sets the peak of memory, so one program at a time
-# The time goes to library kernels, so LLVM's costliest passes only slow the compilation.
+# XLA's older code generator takes half the time and a third of the memory of the newer ones.
 CPU_COMPILER_FLAGS = (
-    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_backend_optimization_level=2 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters,xla_cpu_disable_tiled_emitter "
     "--xla_cpu_prefer_vector_width=512"  # where the processor has such vectors
 )
 # A run resumes bit for bit only if every compilation picks the same kernels, which rules out

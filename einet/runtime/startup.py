@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
+import sys
 import threading
+from collections.abc import Iterator
 
 from einet.config.config import Launch
 from einet.core.quiet import quieten
 from einet.runtime import cluster, compilation, devices
 
 _STARTED = threading.Event()
+# TensorFlow imports this if it can, and with it all of Keras, SciPy and Matplotlib.
+_KERAS = "keras.src.optimizers"
 
 
 def start(launch: Launch | None = None, n_devices: int = 1) -> None:
@@ -25,12 +30,8 @@ def start(launch: Launch | None = None, n_devices: int = 1) -> None:
     numbers = devices.gpu_numbers(launch)
     compilation.forget_inherited_flags(os.environ)
     compilation.use_cache(numbers)
-    gc.disable()  # the import makes a million objects and no garbage
-    try:
+    with _quick_import():
         import tensorflow as tf
-    finally:
-        gc.freeze()
-        gc.enable()
 
     tf.debugging.disable_traceback_filtering()  # it slows tracing
     if trains:
@@ -38,3 +39,17 @@ def start(launch: Launch | None = None, n_devices: int = 1) -> None:
     compilation.set_compiler_flags(numbers != [] and bool(tf.config.list_physical_devices("GPU")))
     devices.claim(launch, n_devices, cluster.find() if n_devices > 1 else None)
     _STARTED.set()
+
+
+@contextlib.contextmanager
+def _quick_import() -> Iterator[None]:
+    """Leaves out Keras, a third of the time. `tf.keras` still loads it on first use."""
+    hidden = sys.modules.setdefault(_KERAS, None) is None  # type: ignore[arg-type]
+    gc.disable()  # the import makes a million objects and no garbage
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        if hidden:
+            del sys.modules[_KERAS]
