@@ -6,6 +6,9 @@ The value model is the fixed point of fitted Q-evaluation (LSTD-Q; Lagoudakis an
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,9 +67,12 @@ class Basis:
             np.where(thirds == third, rng.choice([-1, 1], (count, _PICK_UNITS)), 1).astype("f4")
             for third, count in ((1, n_commands), (2, n_picks))
         )
+        self._command_signs = np.pad(self._command_signs, [(0, 1), (0, 0)])  # for spare picks
 
-    def __call__(self, rows: np.ndarray, slates: Slates, recalled: Any = None) -> np.ndarray:
-        """[M, B, D]."""
+    def __call__(
+        self, rows: np.ndarray, slates: Slates, recalled: Any = None
+    ) -> Iterator[np.ndarray]:
+        """[B, D] for each slate in turn, so that the arrays stay in the processor's cache."""
         items, context = map(encode, (rows["items"], rows["context"]), self._encodings)
         if self.recalls:
             items = np.concatenate([items, encode(recalled, self._of_memory)], -1)
@@ -76,37 +82,44 @@ class Basis:
             (context, rows["context_mask"], self._of_context),
         )
         state = np.concatenate([*(_mean(x, mask) for x, mask, _ in sets), ages], -1)
-        pooled = [_mean(_relu(x @ w + self._bias[:_STATE_UNITS]), mask) for x, mask, w in sets]
+        bias = self._bias[:_STATE_UNITS]
+        pooled = [_mean(_relu(np.tensordot(x, w, 1) + bias), mask) for x, mask, w in sets]
+        constant = np.full((len(rows), 1), _CONSTANT, np.float32)
+        of_state = np.concatenate([constant, state[:, -_MOST_LINEAR:], *pooled], -1)
+        shift = state @ self._of_state + self._bias
+        or_spare = np.where(slates.picks == NO_PICK, -1, slates.commands)
+        for picks, commands in zip(slates.picks, or_spare, strict=True):
+            picked = self._picked(rows, items, context, picks, commands)
+            yield np.concatenate([of_state, *self._of_action(picked, shift, commands)], -1)
 
-        made = (slates.picks != NO_PICK)[..., None].astype(np.float32)
-        picked = items[np.arange(len(rows))[:, None], slates.picks]  # [M, B, K, F]
+    def _picked(
+        self, rows: np.ndarray, items: np.ndarray, context: np.ndarray, *action: np.ndarray
+    ) -> np.ndarray:
+        """[K, B, F]; zeros for a spare pick."""
+        row, (picks, targets) = np.arange(len(rows)), (part.T for part in action)
+        parts = [items[row, picks]]
         if self._has_targets:
-            row, target = np.arange(len(rows))[:, None], slates.commands
-            pair = (
-                [encode(rows["pairs"][row, slates.picks, target], self._of_pairs)]
-                if self._has_pairs
-                else []
-            )
-            picked = np.concatenate([picked, context[row, target], *pair], -1)
-            slates = slates._replace(commands=0 * target)
-        inputs = (
-            np.tensordot(picked, self._of_pick, 1) + (state @ self._of_state + self._bias)[:, None]
-        )
-        units = _relu(inputs) * self._command_signs[slates.commands] * self._slot_signs
-        slate = (units * made).sum(2)
-        commands = slates.commands[..., None] == np.arange(min(self._n_commands, _MOST_LINEAR))
-        parts = [
-            np.full((len(rows), 1), _CONSTANT, np.float32),
-            state[:, -_MOST_LINEAR:],
-            *pooled,
-            (picked[..., :_MOST_LINEAR] * made).sum(2),
-            (commands * made).sum(2),
-            slate,
-            _relu(slate @ self._of_slate),
-        ]
-        return np.concatenate(
-            [np.broadcast_to(x, (*slate.shape[:2], x.shape[-1])) for x in parts], -1
-        )
+            parts.append(context[row, targets])
+        if self._has_targets and self._has_pairs:
+            parts.append(encode(rows["pairs"][row, picks, targets], self._of_pairs))
+        return np.concatenate(parts, -1) * (picks != NO_PICK)[..., None]
+
+    def _of_action(
+        self, picked: np.ndarray, shift: np.ndarray, commands: np.ndarray
+    ) -> list[np.ndarray]:
+        """Sums over the picks, and a layer on those. A spare pick has the command -1."""
+        commands = np.minimum(commands.T, 0) if self._has_targets else commands.T
+        slate = np.zeros_like(shift)
+        for features, command, signs in zip(picked, commands, self._slot_signs, strict=True):
+            units = features @ self._of_pick
+            units += shift
+            np.maximum(units, 0, out=units)
+            units *= self._command_signs.take(command, 0)
+            units *= signs
+            slate += units
+        counts = (commands[..., None] == np.arange(min(self._n_commands, _MOST_LINEAR))).sum(0)
+        linear = picked[..., :_MOST_LINEAR].sum(0)
+        return [linear, np.float32(counts), slate, _relu(slate @ self._of_slate)]
 
     @property
     def of_time(self) -> list[int]:
@@ -114,8 +127,11 @@ class Basis:
         end = 1 + min(len(self._of_state), _MOST_LINEAR)
         return [0, *range(end - len(self._ages), end)]
 
+    def mean(self, rows: np.ndarray, slates: Slates, recalled: Any = None) -> np.ndarray:
+        return functools.reduce(operator.iadd, self(rows, slates, recalled)) / len(slates.picks)
+
     def of_logged(self, rows: np.ndarray, recalled: Any = None) -> np.ndarray:
-        return self(rows, Slates(rows["picks"][None], rows["commands"][None]), recalled)
+        return next(self(rows, Slates(rows["picks"][None], rows["commands"][None]), recalled))
 
 
 class Predictions(NamedTuple):
@@ -141,17 +157,18 @@ class Models:
         # next to none where it would pull the mean return toward 0.
         for_q = alike / _horizon(gamma, logs)
         for_q[:, basis.of_time] = _RIDGES[0]
-        self._weights = [
-            _solved(sums.gram, sums.moment, alike),
-            _solved(sums.gram - gamma * sums.onward, sums.moment, for_q),
-        ]
-        self._ranges = (sums.low, sums.high), return_range(sums.low, sums.high, gamma, logs)
+        of_rewards = _solved(sums.gram, sums.moment, alike)
+        of_returns = _solved(sums.gram - gamma * sums.onward, sums.moment, for_q)
+        self._weights = np.hstack([of_rewards, of_returns])
+        ranges = (sums.low, sums.high), return_range(sums.low, sums.high, gamma, logs)
+        self._ranges = np.hstack(ranges)
 
     def predict(self, rows: np.ndarray, opinion: Opinion) -> Predictions:
-        basis, recalled = self._basis, opinion.recalled
-        both = basis.of_logged(rows, recalled), basis(rows, opinion.slates, recalled)
-        models = list(zip(self._weights, self._ranges, strict=True))
-        return Predictions(*(np.clip(x @ w, *limits).mean(0) for x in both for w, limits in models))
+        parts = zip((rows["picks"], rows["commands"]), opinion.slates, strict=True)
+        slates = Slates(*(np.concatenate([logged[None], own]) for logged, own in parts))
+        both = (x @ self._weights for x in self._basis(rows, slates, opinion.recalled))
+        logged, *own = (np.clip(x, *self._ranges) for x in both)
+        return Predictions(*np.split(logged, 2, -1), *np.split(np.mean(own, 0), 2, -1))
 
 
 def outcomes_of(rows: np.ndarray, logs: Logs) -> np.ndarray:
@@ -180,16 +197,16 @@ class _Sums(NamedTuple):
         totals, earlier = None, None
         for rows in progress.shown(logs.blocks(), "Fitting models to a half", len(logs)):
             whole = opinion_of(target, rows, rng) if basis.recalls else None
-            x = basis.of_logged(rows, whole and whole.recalled)[0].astype(float)
+            x = basis.of_logged(rows, whole and whole.recalled).astype(float)
             y = outcomes_of(rows, logs)
             onward = np.zeros((x.shape[1], x.shape[1]))
             if (follows := rows["age"] > 0).any():
                 before = np.vstack([x[0] if earlier is None else earlier, x[:-1]])[follows]
                 if whole:
-                    later = basis(rows, whole.slates, whole.recalled)[:, follows]
+                    later = basis.mean(rows, whole.slates, whole.recalled)[follows]
                 else:  # an episode's first row need not be shown to a target without memory
-                    later = basis(rows[follows], opinion_of(target, rows[follows], rng).slates)
-                onward = before.T @ later.mean(0)
+                    later = basis.mean(rows[follows], opinion_of(target, rows[follows], rng).slates)
+                onward = before.T @ later
             new, earlier = cls(x.T @ x, onward, x.T @ y, (y**2).sum(0), y.min(0), y.max(0)), x[-1]
             joins = (np.add, np.add, np.add, np.add, np.minimum, np.maximum)
             totals = (
@@ -225,4 +242,4 @@ def _relu(x: np.ndarray) -> np.ndarray:
 
 def _mean(elements: np.ndarray, mask: np.ndarray) -> np.ndarray:
     shares = np.float32(mask / np.maximum(mask.sum(1, keepdims=True), 1))
-    return np.einsum("bn,bnh->bh", shares, elements)
+    return (shares[:, None] @ elements)[:, 0]

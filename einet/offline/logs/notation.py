@@ -109,8 +109,15 @@ def is_text(cell: str) -> bool:
 
 
 def names(block: Block, name: str, reading: Reading, strict: bool = True) -> list[str]:
-    cells = enumerate(block.cells(name, ()))
-    return [name_of(block, row, name, cell, reading, strict) for row, cell in cells]
+    found, of_text = [], dict[str, str]()
+    for row, cell in enumerate(block.cells(name, ())):
+        if type(cell) is not str:
+            found.append(name_of(block, row, name, cell, reading, strict))
+            continue
+        if cell not in of_text:
+            of_text[cell] = name_of(block, row, name, cell, reading, strict)
+        found.append(of_text[cell])
+    return found
 
 
 def name_lists(block: Block, name: str, reading: Reading) -> list[Any]:

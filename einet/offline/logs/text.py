@@ -92,12 +92,13 @@ def _batched(rows: Iterable[tuple[Any, ...]]) -> Iterator[tuple[list[Any], bool]
     """Also whether it is the last. Each row begins with its length: long ones come in fewer."""
     held: list[Any] = []
     longest = 0
-    for length, *row in rows:
-        if len(held) == BLOCK_ROWS or len(held) * (longest := max(longest, length)) > LONGEST_ROW:
-            yield list(zip(*held, strict=True)), False
-            held, longest = [], length
+    for row in rows:
+        longest = row[0] if row[0] > longest else longest
+        if len(held) == BLOCK_ROWS or len(held) * longest > LONGEST_ROW:
+            yield list(zip(*held, strict=True))[1:], False
+            held, longest = [], row[0]
         held.append(row)
-    yield from [(list(zip(*held, strict=True)), True)] if held else []
+    yield from [(list(zip(*held, strict=True))[1:], True)] if held else []
 
 
 def _schema_of(rows: list[dict[str, Any]]) -> Any:
