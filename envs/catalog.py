@@ -23,6 +23,7 @@ class _Entry(NamedTuple):
     learner_defaults: Mapping[str, Any] = {}
     traits: Mapping[str, Any] = {}  # fields of `Spec`; by default, those of things on a plane
     rules: tuple[str, ...] = ()  # the values of --RULE
+    muon_defaults: Mapping[str, Any] = {}
 
 
 _CIRCLES = {
@@ -64,6 +65,27 @@ _PREY_LEARNER = {
     "final_eps": 0.05,
     "item_pairs": False,
 }
+# Muon learns as much from one pass as Adam from two, which pays for wider layers or more updates.
+_CIRCLE_MUON = {
+    "learning_rate": 0.01,
+    "update_passes": 1,
+    "num_envs": 16,
+    "gamma": 0.98,
+    "lambda_phase": 0.85,
+    "eps_share": 0.03,
+    "final_eps": 0.005,
+}
+_PREY_MUON = {
+    "learning_rate": 0.005,
+    "update_passes": 1,
+    "buffer_size": 150_000,
+    "lambda_step": 0.4,
+    "eps_share": 0.05,
+    "final_eps": 0.03,
+    "pair_width": 32,
+    "hidden_width": 48,
+    "summary_width": 32,
+}
 
 _TASKS = {
     "predator_prey_discrete": _Entry(
@@ -72,6 +94,7 @@ _TASKS = {
         command_counts=(5,),
         episode_steps=175,
         learner_defaults=_PREY_LEARNER,
+        muon_defaults=_PREY_MUON,
     ),
     "predator_prey": _Entry(
         "envs.plane_prey:PlanePrey",
@@ -92,6 +115,7 @@ _TASKS = {
         command_counts=(1, 5),
         episode_steps=2500,
         learner_defaults=_CIRCLE_LEARNER,
+        muon_defaults=_CIRCLE_MUON,
     ),
     "queue_scheduling": _Entry(
         "envs.queues:Queues",
@@ -233,6 +257,7 @@ def spec_of(given: TaskConfig) -> Spec:
         n_context=task.n_invariant or 0,
         episode_steps=entry.episode_steps,
         defaults=entry.learner_defaults,
+        muon_defaults=entry.muon_defaults,
         **(entry.traits or _on_a_plane(task)),
     )
 

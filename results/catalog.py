@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 SCORES = "scores.json"
 RULES = "rules"
 SWITCHES = "switches"
+_SEEDS = {RULES: 1, "mean_layer": 5}
 
 
 class Experiment(NamedTuple):
@@ -30,7 +31,7 @@ class Experiment(NamedTuple):
 
     @property
     def seeds(self) -> range:
-        return range(1 if self.study == RULES else 3)
+        return range(_SEEDS.get(self.study, 3))
 
     def published(self, seed: int) -> Path:
         return HERE / str(self) / f"seed_{seed}"

@@ -24,8 +24,8 @@ from results.paired import SEEDS, by_seed, cpu_seconds, rewards, task_of, traine
 from run import flags, process
 
 _TASKS = {  # einet's flags, and the episodes to score on
-    "predator_prey_discrete": ("--AGENT=dqn", 40),
-    "circle_env_good": ("--AGENT=dqn --EPOCHS=5", 4),
+    "predator_prey_discrete": ("--AGENT=dqn --OPTIMIZER=adam", 40),
+    "circle_env_good": ("--AGENT=dqn --OPTIMIZER=adam --EPOCHS=5", 4),
     "deadline": ("--AGENT=one_pass", 40),
     "rides": ("--AGENT=one_pass", 100),
 }

@@ -56,6 +56,7 @@ def _draw_switches(members: Sequence[Experiment]) -> None:
         xscale="log", xlabel="seconds of training", ylabel=metrics.TEST_REWARD
     )
     rows: list[list[Cell]] = []
+    plain = Experiment(SWITCHES, "none").flagfile.read_text().split()
     for number, each in enumerate(sorted(members, key=lambda each: each.name != "none")):
         runs = _runs(each)
         rate = statistics.median(files.read_json(x.path / SCORES)["steps_per_second"] for x in runs)
@@ -69,7 +70,9 @@ def _draw_switches(members: Sequence[Experiment]) -> None:
         )
         reached = next((f"{time:.0f}" for time, score in band.items() if score >= _PAPER), "never")
         score = Interval.of(next(iter(_scores(run).values())).mean for run in runs)
-        switched = " ".join(each.flagfile.read_text().split()[2:]) or "none"
+        switched = (
+            " ".join(x for x in each.flagfile.read_text().split() if x not in plain) or "none"
+        )
         rows.append([switched, str(score), f"{rate:,.0f}", reached, f"{max(band):.0f}"])
     axes.axhline(_PAPER, color="grey", linestyle=":", label="the paper")
     axes.spines[["top", "right"]].set_visible(False)

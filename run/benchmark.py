@@ -2,20 +2,22 @@
 
 Measures speed and memory on this machine, as ratios within one run, and prints Markdown. It
 trains for real, in a temporary folder, so keep the machine quiet. On two cores time_to_score
-and logs take about ten minutes, endurance half an hour, and each other section a few minutes.
+and logs take about five minutes, endurance and --AGAINST twenty, and each other section a few.
 """
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from einet.config.settings import Settings, setting
 from einet.core.errors import ExitStatus
+from einet.core.tables import Table
 from run import flags, process
 from run.benchmarks.one_pass import decisions, one_pass
+from run.benchmarks.release import release
 from run.benchmarks.scale import actors, logs, replicas
 from run.benchmarks.sections import (
     cartpole,
@@ -42,15 +44,25 @@ class Options(Settings):
         choices=tuple(SECTIONS),
         many=True,
     )
+    against: str = setting(
+        str, "Another checkout of einet, to compare with in place of the default.", "Benchmark"
+    )
 
 
 def main(argv: Sequence[str]) -> int:
     options = flags.parse(argv, __doc__, Options).get(Options)
-    for name in options.section or [section.__name__ for section in _USUAL]:
-        print(f"## {name}\n\n{SECTIONS[name].__doc__}\n", flush=True)
-        with tempfile.TemporaryDirectory(prefix="einet-benchmark-") as scratch:
-            print(SECTIONS[name](Path(scratch)).markdown(), flush=True)
+    usual = () if options.against else _USUAL
+    if options.against:
+        _show(release, Path(options.against))
+    for section in [SECTIONS[name] for name in options.section or ()] or usual:
+        _show(section)
     return ExitStatus.DONE
+
+
+def _show(section: Callable[..., Table], *details: Path) -> None:
+    print(f"## {section.__name__}\n\n{section.__doc__}\n", flush=True)
+    with tempfile.TemporaryDirectory(prefix="einet-benchmark-") as scratch:
+        print(section(Path(scratch), *details).markdown(), flush=True)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,11 @@ import pytest
 
 import einet
 from einet.storage import metrics
+from einet.storage.checkpoints import Progress
 from einet.storage.run_folder import RunFolder
-from tests.helpers import ROOT
+from run import flags
+from run.planning import TRAINING, plan_from
+from tests.helpers import ROOT, SMALL_RUN
 
 RUNS = ROOT / "tests/formats/1"
 NAMES = sorted(path.name for path in RUNS.iterdir())
@@ -55,3 +58,22 @@ def test_a_stored_run_goes_on_as_it_would_have(name, cli, tmp_path):
     assert cli("train", "--RUN_DIR=old")[0] == 0
     for key, found in ending(tmp_path / "old").items():
         assert found == pytest.approx(expected(name)[key], rel=1e-3, abs=1e-4), key
+
+
+def test_the_same_flags_find_a_stored_run_though_the_defaults_have_changed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def planned(*more):
+        return plan_from(flags.parse([*SMALL_RUN, *more], "", *TRAINING), None)
+
+    new, with_adam = planned(), planned("--OPTIMIZER=adam")
+    with_adam.prepare()
+    assert planned().folder.path == new.folder.path != with_adam.folder.path
+
+    stored = json.loads(with_adam.folder.config_path.read_text())
+    del stored["spec"]["muon_defaults"], stored["config"]["optimizer"]  # as that commit wrote it
+    with_adam.folder.config_path.write_text(json.dumps(stored))
+    with_adam.folder.checkpoints.save(Progress(step=1), {}, keep=2)
+    assert planned().folder.path == with_adam.folder.path
+    assert planned().record.config.optimizer == "adam"
+    assert planned("--OPTIMIZER=muon").folder.path == new.folder.path

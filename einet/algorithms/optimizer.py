@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from einet.networks.weights import Weights, tie
+from einet.algorithms import muon
+from einet.networks.weights import Layout, Weights, tie
 
 _BETA_1 = 0.9
 _BETA_2 = 0.999
@@ -32,6 +33,7 @@ class Adam(NamedTuple):
         max_norm: float,
         rate: tf.Tensor,
         epsilon: float,
+        muon_for: Layout | None = None,
     ) -> Adam:
         """Sums the gradients of the phases that share a parameter set, clips, and takes a step."""
         gradient, norm = tie(gradient, leaders)
@@ -39,16 +41,24 @@ class Adam(NamedTuple):
             gradient = Weights(
                 *(part * (max_norm / tf.maximum(norm, max_norm)) for part in gradient)
             )
-        return self.step(gradient, rate, epsilon)
+        return self.step(gradient, rate, epsilon, muon_for)
 
-    def step(self, gradient: Weights, rate: tf.Tensor, epsilon: float) -> Adam:
+    def step(
+        self, gradient: Weights, rate: tf.Tensor, epsilon: float, muon_for: Layout | None = None
+    ) -> Adam:
+        """Given the weights' layout, the matrices among them move by Muon."""
         updates = self.updates + 1
         t = tf.cast(updates, tf.float32)
-        rate *= tf.sqrt(1 - _BETA_2**t) / (1 - _BETA_1**t)
+        unbiased = tf.sqrt(1 - _BETA_2**t) / (1 - _BETA_1**t)
         each = tf.nest.map_structure
-        mean = each(lambda m, g: m + (1 - _BETA_1) * (g - m), self.mean, gradient)
+        mean = each(_toward, self.mean, gradient)
         square = each(lambda v, g: v + (1 - _BETA_2) * (g * g - v), self.square, gradient)
-        weights = each(
-            lambda w, m, v: w - rate * m / (tf.sqrt(v) + epsilon), self.weights, mean, square
-        )
-        return Adam(weights, mean, square, updates)
+        direction = each(lambda m, v: unbiased * m / (tf.sqrt(v) + epsilon), mean, square)
+        if muon_for:
+            ahead = each(_toward, mean, gradient)  # Nesterov's momentum
+            direction = Weights(*map(muon.direction, ahead, direction, muon_for.example))
+        return Adam(each(lambda w, d: w - rate * d, self.weights, direction), mean, square, updates)
+
+
+def _toward(mean: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
+    return mean + (1 - _BETA_1) * (gradient - mean)

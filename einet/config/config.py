@@ -86,7 +86,14 @@ class Config(Settings):
     gamma: float = _learner(float, "Discount per step.", high=1)
     lambda_phase: float = _learner(float, "Lambda of the returns between phases.", high=1)
     lambda_step: float = _learner(float, "Lambda of the returns between steps.", high=1)
-    learning_rate: float = _learner(float, "Adam's first learning rate.", positive=True)
+    optimizer: str = _learner(
+        str,
+        "Adam for all weights, or Muon for the matrices among them.",
+        choices=("adam", "muon"),
+        default="adam",
+        switch=True,
+    )
+    learning_rate: float = _learner(float, "The first learning rate.", positive=True)
     final_rate_share: float = _learner(
         float, "The last learning rate as a share of the first.", positive=True, high=1
     )

@@ -74,6 +74,7 @@ def resolve(given: Config, spec: Spec) -> Config:
     defaults = {
         **_PRESETS[base.preset],
         **(spec.defaults if base.preset != "paper" else {}),
+        **_muon_defaults(given, spec),
         **base.traits.defaults(spec),
         **base.traits.own,
         **_required(base),
@@ -121,6 +122,14 @@ def network_settings(config: Config) -> tuple[str, ...]:
     """The names of the settings that shape this config's network."""
     entry = encoder_entry(config)
     return (*["layer"] * entry.is_layer, *entry.settings) if entry else ()
+
+
+def _muon_defaults(given: Config, spec: Spec) -> dict[str, Any]:
+    """A task's recipe for Muon holds as a whole or not at all. Imitation is tuned for Adam."""
+    base = given.with_defaults()
+    applies = spec.muon_defaults and base.preset == "fast" and base.traits.is_isq
+    wanted = given.optimizer == "muon" if given.optimizer else not base.from_rule
+    return {"optimizer": "muon", **spec.muon_defaults} if applies and wanted else {}
 
 
 def _required(config: Config) -> dict[str, Any]:

@@ -63,6 +63,10 @@ class Agent:
     any_k: bool = False
     custom_layer: bool = True
 
+    @property
+    def is_isq(self) -> bool:
+        return self.factory.startswith(_ISQ)
+
 
 _ISQ = "einet.algorithms.isq"
 _ONE_SET = ("SHAREEINET", "VANILLA")  # for agents that have no phases to share weights between

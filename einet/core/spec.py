@@ -109,6 +109,7 @@ class Spec:
         pair_bounds: The range of each of the P features in `Observation.pairs`, if there are any.
         link_bounds: Likewise for the L features in `Observation.links`.
         defaults: Values for `Config` fields that suit this task under the `fast` preset.
+        muon_defaults: More of them, for ISQ with Muon. If there are any, Muon is its default.
         encodings: For a policy that began on logs, how it reads each feature of the items, and of
             the context. They take the place of the bounds.
         feature_names: What to call an item's features in explanations and exports, if anything.
@@ -133,6 +134,7 @@ class Spec:
     pair_bounds: Bounds = Bounds()
     link_bounds: Bounds = Bounds()
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    muon_defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
     encodings: tuple[tuple[Encoding, ...], ...] = field(default=(), compare=False)
     feature_names: tuple[str, ...] = field(default=(), compare=False)
     context_names: tuple[str, ...] = field(default=(), compare=False)

@@ -61,6 +61,12 @@ def project(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """Multiplies the last axis by a matrix, or by one matrix per leading phase."""
     if 0 in inputs.shape.as_list():  # ONNX cannot multiply what is empty
         return tf.zeros(tf.concat([tf.shape(inputs)[:-1], matrix.shape[-1:]], 0))
+    shared = matrix.shape.rank == 2 or matrix.shape[0] == 1
+    if shared and inputs.shape.is_fully_defined():
+        # Unlike an einsum's, a plain product's gradient needs no transposed copy under XLA.
+        n_in, n_out = matrix.shape[-2:]
+        product = tf.reshape(inputs, [-1, n_in]) @ tf.reshape(matrix, [n_in, n_out])
+        return tf.reshape(product, [*inputs.shape[:-1], n_out])
     rows = "abcde"[: inputs.shape.rank - 1]
     phases = "a" if matrix.shape.rank == 3 else ""
     return tf.einsum(f"{rows}i,{phases}io->{rows}o", inputs, matrix)

@@ -45,7 +45,7 @@ class Layout:
     """Converts between `Parameters` and `Weights`."""
 
     def __init__(self, example: Parameters, n_phases: int) -> None:
-        self._example = example
+        self.example = example
         self.n_phases = n_phases
 
     def pack(self, parameters: Parameters) -> Weights:
@@ -56,7 +56,7 @@ class Layout:
     def unpack(self, weights: Weights | Parameters, scales: Any = ()) -> Parameters:
         if isinstance(weights, Parameters):
             return weights
-        common, phase = map(cut, weights, self._example)
+        common, phase = map(cut, weights, self.example)
         return Parameters(common, phase, scales)
 
     def to_arrays(self, weights: Weights) -> dict[str, np.ndarray]:
@@ -67,7 +67,7 @@ class Layout:
         """The inverse of `to_arrays`. Raises `KeyError` or `ValueError` if they do not fit."""
         parts = []
         for part, lead in (("common", ()), ("phase", (self.n_phases,))):
-            leaves = named_leaves(getattr(self._example, part), part)
+            leaves = named_leaves(getattr(self.example, part), part)
             for name, leaf in leaves.items():
                 if arrays[name].shape != lead + leaf.shape:
                     raise ValueError(f"{name} is {arrays[name].shape}, not {lead + leaf.shape}")

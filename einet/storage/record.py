@@ -171,10 +171,13 @@ class Record:
         return Path(RUNS, task, name, f"seed_{config.seed}")
 
     def write(self, path: Path) -> None:
+        plain: Any = {
+            name: dict(getattr(self.spec, name)) for name in ("defaults", "muon_defaults")
+        }
         content = {
             **vars(self),
             "task": self.task.given(),
-            "spec": asdict(replace(self.spec, defaults=dict(self.spec.defaults))),
+            "spec": asdict(replace(self.spec, **plain)),
             "config": self.config.given(),
             "logs": self.logs and {**vars(self.logs), "config": self.logs.config.given()},
         }

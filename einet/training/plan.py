@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 from dataclasses import dataclass, replace
@@ -92,7 +93,7 @@ def plan_run(
     if run_dir is None:
         if from_python:
             raise InputError("Give run_dir: einet cannot tell your own environments apart.")
-        run_dir = _new_record(task, facts, if_new).default_folder()
+        run_dir = _default_folder(task, facts, if_new)
         afresh = RunFolder(run_dir).is_blank()
     folder = RunFolder(run_dir)
     if from_python and folder.is_blank():
@@ -165,6 +166,19 @@ def check_unchanged(folder: RunFolder, given: Settings, stored: Settings) -> Non
                 f"{flag(name)} must be {getattr(stored, name)!r} or left out to resume {folder}, "
                 f"not {value!r}."
             )
+
+
+def _default_folder(task: TaskConfig, facts: TaskFacts, given: Config) -> Path:
+    """The same flags also find a run that began before its task had `muon_defaults`."""
+    today = _new_record(task, facts, given).default_folder()
+    with contextlib.suppress(InputError):  # the flags may be valid only today
+        record = _new_record(task, facts, given.over({"optimizer": "adam"}))
+        earlier = RunFolder(record.default_folder())
+        if earlier.exists() and not (
+            RunFolder(today).exists() or earlier.record().spec.muon_defaults
+        ):
+            return earlier.path
+    return today
 
 
 def _same_run(stored: Record, new: Record) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from einet.core.errors import EinetError, ExitStatus
+from einet.storage import metrics
 from run import process
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -21,6 +23,7 @@ class Usage(NamedTuple):
     seconds: float
     peak_bytes: int
     last_line: str
+    cpu_seconds: float
 
 
 # Gets each line of output, the seconds since the launch, and the process.
@@ -38,7 +41,8 @@ def measure(command: Sequence[str], cache: Path, watch: Watcher = lambda *_: Non
         child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode not in (ExitStatus.DONE, ExitStatus.PAUSED):
         raise EinetError(f"{' '.join(command)} ended with status {child.returncode}.")
-    return Usage(time.perf_counter() - began, usage.ru_maxrss * _MAXRSS_UNIT, line)
+    seconds, peak = time.perf_counter() - began, usage.ru_maxrss * _MAXRSS_UNIT
+    return Usage(seconds, peak, line, usage.ru_utime + usage.ru_stime)
 
 
 def probe(flags: Sequence[str], cache: Path) -> dict[str, Any]:
@@ -48,3 +52,10 @@ def probe(flags: Sequence[str], cache: Path) -> dict[str, Any]:
 
 def megabytes(n_bytes: int) -> str:
     return f"{n_bytes / 1e6:,.0f} MB"
+
+
+def steady_rate(run_dir: Path) -> float:
+    """Steps a second in the second half of a run."""
+    clock = metrics.curve(metrics.read(run_dir / "metrics.csv"), metrics.SECONDS)
+    steps = list(clock)[len(clock) // 2 - 1 :]
+    return statistics.linear_regression([clock[step] for step in steps], steps).slope

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import socket
-import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from einet.core.errors import require_extra
 from einet.core.tables import Cell, Table
-from einet.storage import metrics
 from run import process
-from run.benchmarks.children import Usage, measure, megabytes
+from run.benchmarks.children import Usage, measure, megabytes, steady_rate
 
 _EPISODE_STEPS = 50
 
@@ -43,7 +41,7 @@ def logs(scratch: Path) -> Table:
         )
         for name, seconds, usage in (
             ("offline: reading Parquet", began["Starting"] - began["Reading"], None),
-            ("offline: training", n_rows / _steady_rate(run_dir), training),
+            ("offline: training", n_rows / steady_rate(run_dir), training),
             ("estimate, from JSON Lines", estimating.seconds, estimating),
         ):
             peak = megabytes(usage.peak_bytes) if usage else None
@@ -62,7 +60,7 @@ def actors(scratch: Path) -> Table:
         run_dir = scratch / str(count)
         flags = [f"--NUM_WORKERS={count}", f"--TRAIN_EPISODE={200 * count}", f"--RUN_DIR={run_dir}"]
         measure([*process.command("train"), *task, *flags], scratch)
-        rates[count] = _steady_rate(run_dir)
+        rates[count] = steady_rate(run_dir)
     rows: list[list[Cell]] = [
         [n, f"{rate:.0f}", f"{rate / rates[1]:.1f}"] for n, rate in rates.items()
     ]
@@ -70,7 +68,7 @@ def actors(scratch: Path) -> Table:
 
 
 def replicas(scratch: Path) -> Table:
-    """The default prey run, and one all-reduce of its gradient, of which an iteration has 16."""
+    """The default prey run, and one all-reduce of its gradient, of which each update has one."""
     rows: list[list[Cell]] = []
     rates = []
     for name, n_devices, n_workers in (
@@ -86,7 +84,7 @@ def replicas(scratch: Path) -> Table:
             f"--RUN_DIR={run_dir}",
         ]
         _on_workers([*process.command("train"), devices, *length], n_workers, scratch)
-        rates.append(_steady_rate(run_dir))
+        rates.append(steady_rate(run_dir))
         rows.append([name, f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.2f}", None, None])
         if n_devices > 1:
             usage = _on_workers(process.command("benchmarks.all_reduce"), n_workers, scratch)
@@ -109,10 +107,3 @@ def _on_workers(command: Sequence[str], count: int, cache: Path) -> Usage:
     with ThreadPoolExecutor(count) as threads:
         chief, *_ = threads.map(worker, range(count))
     return chief
-
-
-def _steady_rate(run_dir: Path) -> float:
-    """Steps a second in the second half of a run."""
-    clock = metrics.curve(metrics.read(run_dir / "metrics.csv"), metrics.SECONDS)
-    steps = list(clock)[len(clock) // 2 - 1 :]
-    return statistics.linear_regression([clock[step] for step in steps], steps).slope

@@ -126,14 +126,14 @@ def scaling(scratch: Path) -> Table:
 
 
 def latency(scratch: Path) -> Table:
-    """`policy.act` for one observation of circles, K = 6, with each N new to the same policy."""
+    """`policy.act` for one observation. On circles each N is new to the same policy."""
     times = json.loads(measure(process.command("benchmarks.latency"), scratch).last_line)
-    base = times["50"][1]
+    base = next(iter(times.values()))[1]
     rows: list[list[Cell]] = [
         [n, f"{1000 * first:.1f}", f"{1000 * later:.2f}", f"{later / base:.1f}"]
         for n, (first, later) in times.items()
     ]
-    return Table(["N", "first call, ms", "later calls, ms", "ratio"], rows)
+    return Table(["policy", "first call, ms", "later calls, ms", "ratio"], rows)
 
 
 def cartpole(scratch: Path) -> Table:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from einet.acting.action_selection import forced
 from einet.algorithms.base import Gradients
 from einet.algorithms.isq import parameter_noise
 from einet.algorithms.isq.actor import ISQActor
@@ -207,8 +206,7 @@ class ISQ(ISQActor):
         )
         rows = tf.nest.map_structure(lambda x: x[-n_steps - 1 :], rows._replace(memory=memory))
         steps = played_steps(rows)
-        again = forced(steps.action)
-        values = self.select.decide(parameters.given(steps.memory), steps.observation, again).extras
+        values = self.select.state_values(parameters.given(steps.memory), steps)
         return rows, tf.reshape(values, [n_steps, -1, *values.shape[1:]])
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from einet.acting.action_masks import with_stop
-from einet.acting.action_selection import MaskedQ, Selector, at_choice, greedy
+from einet.acting.action_masks import masks_by_phase, with_stop
+from einet.acting.action_selection import MaskedQ, Selector, at_choice, forced, greedy
 from einet.acting.phases import Keep, Phases
 from einet.algorithms import returns
 from einet.algorithms.returns import Returns, Steps
 from einet.config.config import Config
 from einet.core.spec import Spec
-from einet.core.transitions import Decision, Transition
+from einet.core.transitions import Decision, Transition, merge_time
 from einet.core.types import NO_PICK, Action, AllowedAfter, Observation
-from einet.networks.layers import where_rows
+from einet.networks.layers import swap_first, where_rows
 from einet.networks.q_network import QNetwork, build_encoder, build_head
 from einet.networks.weights import Parameters
 
@@ -72,6 +72,18 @@ class IterativeSelect:
         self, parameters: Parameters, observation: Observation, earlier: Action | None = None
     ) -> MaskedQ:
         return self.phases.q_after(parameters, observation, earlier)
+
+    def state_values(self, parameters: Parameters, rows: Transition) -> tf.Tensor:
+        """[B, K, ...]: the `state_value` of each phase of the rows' actions."""
+        observation = rows.observation
+        if parameters.target_params or not self.encoder.quicker_at_once:
+            return self.decide(parameters, observation, forced(rows.action)).extras
+        action = self.learnt_action(rows)
+        outputs = merge_time(self.encoder.all_outputs(parameters, observation, action))
+        allowed = merge_time(masks_by_phase(self.spec, observation, rows.action, self.hook))
+        masked = MaskedQ.of(self.head.read(outputs, allowed), allowed)
+        values = self.state_value(masked, Action(*(merge_time(swap_first(x)) for x in action)))
+        return swap_first(tf.reshape(values, [self.spec.n_picks, -1, *values.shape[1:]]))
 
     def first_value(self, parameters: Parameters, row: Transition) -> tf.Tensor:
         """The `state_value` of a row's first phase."""

@@ -45,7 +45,12 @@ class Encoder(ABC):
     An entry of `ENCODERS` is called with the spec, and by keyword with `columns`, the settings
     that the entry lists, and `sees_free_items`: whether an item's outputs may depend on other
     items that are not picked.
+
+    Attributes:
+        quicker_at_once: Whether `all_outputs` takes less time than going phase by phase.
     """
+
+    quicker_at_once = False
 
     def __init__(self, spec: Spec, columns: Columns) -> None:
         self.spec = spec
@@ -201,6 +206,10 @@ class WholeStateEncoder(Encoder):
     def all_outputs(
         self, parameters: Parameters, observation: Observation, action: Action
     ) -> tf.Tensor:
-        earlier = np.tri(self.spec.n_picks, k=-1, dtype=bool)  # [phase, pick]
-        made = (action.picks != NO_PICK)[None] & earlier[:, None]
+        made = self.made_before(action)
         return self.forward(parameters.phase, self.scaled(observation), action, made)
+
+    def made_before(self, action: Action) -> tf.Tensor:
+        """[phase, B, pick]."""
+        earlier = np.tri(self.spec.n_picks, k=-1, dtype=bool)
+        return (action.picks != NO_PICK)[None] & earlier[:, None]

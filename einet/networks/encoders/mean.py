@@ -7,6 +7,7 @@ last layer is linear, and gives each free item's outputs. Every weight belongs t
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,11 @@ from einet.core.spec import Spec
 from einet.core.tensors import at_picks
 from einet.core.types import Action, Observation
 from einet.networks.encoders.base import Columns, WholeStateEncoder
-from einet.networks.layers import Dense, kernel, masked_mean, project
+from einet.networks.layers import Dense, kernel, masked_mean, masked_sum, project
 from einet.networks.weights import Parameters
 
 _SLOPE = 0.1
+_MOST_GROUPS = 6  # of phases; each is compiled on its own
 
 
 class _SetMap(NamedTuple):
@@ -39,6 +41,8 @@ class _PhaseWeights(NamedTuple):
 
 class MeanEncoder(WholeStateEncoder):
     """With `sees_free_items` off, the free items' mean is left out of every layer."""
+
+    quicker_at_once = True
 
     def __init__(
         self, spec: Spec, columns: Columns, layers: int, nwrk_expand: int, sees_free_items: bool
@@ -65,6 +69,44 @@ class MeanEncoder(WholeStateEncoder):
     def forward(
         self, sets: _PhaseWeights, observation: Observation, action: Action, made: tf.Tensor
     ) -> tf.Tensor:
+        return sets.output(*self._last_hidden(sets, observation, action, made))
+
+    def all_outputs(
+        self, parameters: Parameters, observation: Observation, action: Action
+    ) -> tf.Tensor:
+        groups = self._by_group(parameters, observation, action)
+        return tf.concat([output(free, means) for output, free, means, _ in groups], 0)
+
+    def picked_outputs(
+        self, parameters: Parameters, observation: Observation, action: Action
+    ) -> tf.Tensor:
+        outputs = []
+        for output, free, means, phases in self._by_group(parameters, observation, action):
+            is_pick = tf.transpose(action.picks)[phases, :, None] == tf.range(tf.shape(free)[2])
+            outputs.append(output(masked_sum(free, is_pick)[:, :, None], means)[:, :, 0])
+        return tf.concat(outputs, 0)
+
+    def _by_group(
+        self, parameters: Parameters, observation: Observation, action: Action
+    ) -> Iterator[tuple[_SetMap, tf.Tensor, tf.Tensor, slice]]:
+        """For a few phases at a time: the output layer, its two inputs, and those phases.
+
+        A group leaves out the picks that come after it, which halves the work on the picked set.
+        """
+        seen, made = self.scaled(observation), self.made_before(action)
+        groups = np.array_split(range(self.n_sets), min(self.n_sets, _MOST_GROUPS))
+        sizes, like = list(map(len, groups)), parameters.phase
+        weights = zip(*(tf.split(x, sizes) for x in tf.nest.flatten(like)), strict=True)
+        for group, leaves in zip(groups, weights, strict=True):
+            sets, last = tf.nest.pack_sequence_as(like, leaves), group[-1]
+            phases, earlier = slice(group[0], last + 1), Action(*(x[:, :last] for x in action))
+            hidden = self._last_hidden(sets, seen, earlier, made[phases, :, :last])
+            yield sets.output, *hidden, phases
+
+    def _last_hidden(
+        self, sets: _PhaseWeights, observation: Observation, action: Action, made: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The free items [P, B, N, .], and the sets' means [P, B, .]."""
         items, context, mask, context_mask, *_ = observation
         commands = tf.one_hot(action.commands, self.spec.n_commands)
         picked = tf.concat([at_picks(items, action.picks), commands], -1)
@@ -73,7 +115,7 @@ class MeanEncoder(WholeStateEncoder):
         masks = [context_mask, made, free][: self._n_pooled]
 
         def means(elements: list[tf.Tensor]) -> tf.Tensor:
-            return tf.concat(list(map(masked_mean, elements, masks)), -1)  # [P, B, widths]
+            return tf.concat(list(map(masked_mean, elements, masks)), -1)
 
         elements = [tf.tile(x[None], [made.shape[0], 1, 1, 1]) for x in (context, picked, items)]
         for layer in sets.hidden:
@@ -82,4 +124,4 @@ class MeanEncoder(WholeStateEncoder):
                 tf.nn.leaky_relu(set_map(x, pooled), _SLOPE)
                 for set_map, x in zip(layer, elements, strict=True)
             ]
-        return sets.output(elements[2], means(elements))
+        return elements[2], means(elements)

@@ -36,6 +36,7 @@ class Wrapper(Encoder):
         self._inner = build(self.inner_spec(spec))
         super().__init__(spec, self._inner.columns)
         self.n_sets = self._inner.n_sets
+        self.quicker_at_once = self._inner.quicker_at_once
 
     def initial(self, rng: np.random.Generator) -> Parameters:
         return self._inner.initial(rng)

@@ -119,7 +119,7 @@ class Basis:
             slate += units
         counts = (commands[..., None] == np.arange(min(self._n_commands, _MOST_LINEAR))).sum(0)
         linear = picked[..., :_MOST_LINEAR].sum(0)
-        return [linear, np.float32(counts), slate, _relu(slate @ self._of_slate)]
+        return [linear, counts.astype(np.float32), slate, _relu(slate @ self._of_slate)]
 
     @property
     def of_time(self) -> list[int]:
@@ -241,5 +241,5 @@ def _relu(x: np.ndarray) -> np.ndarray:
 
 
 def _mean(elements: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    shares = np.float32(mask / np.maximum(mask.sum(1, keepdims=True), 1))
+    shares = (mask / np.maximum(mask.sum(1, keepdims=True), 1)).astype(np.float32)
     return (shares[:, None] @ elements)[:, 0]

@@ -29,10 +29,22 @@ def test_a_bad_whole_number_is_refused(value):
 
 
 def test_the_user_beats_the_task_which_beats_the_fast_preset():
-    assert resolve(Config(), replace(PREY, defaults={})).gamma == 0.99
+    assert resolve(Config(), replace(PREY, defaults={}, muon_defaults={})).gamma == 0.99
     assert resolve(Config(), PREY).gamma == 0.9
     assert resolve(Config(gamma=0.5), PREY).gamma == 0.5
     assert resolve(Config(update_target=0, preset="paper"), PREY).update_target == 0
+
+
+def test_a_recipe_for_muon_holds_as_a_whole_or_not_at_all():
+    spec = replace(PREY, muon_defaults={"update_passes": 7})
+    for given in ({}, {"agent": "eq"}, {"from_rule": True, "optimizer": "muon"}):
+        config = resolve(Config(**given), spec)
+        assert (config.optimizer, config.update_passes) == ("muon", 7)
+    others = [{"agent": name} for name in ("ppo", "one_pass", "random")]
+    for given in (*others, {"optimizer": "adam"}, {"from_rule": True}, {"preset": "rainbow"}):
+        config = resolve(Config(**given), spec)
+        assert config == resolve(Config(**given), replace(spec, muon_defaults={}))
+        assert config.optimizer == "adam"
 
 
 def test_the_paper_preset_is_the_papers_whatever_the_task():

@@ -7,10 +7,11 @@ import pytest
 import tensorflow as tf
 
 from einet import Action, Bounds, Observation, Seed, Spec
+from einet.networks.encoders import mean
 from einet.networks.encoders.base import Encoder
 from einet.networks.weights import Weights, tie
 from einet.networks.wrappers.base import Wrapper
-from tests.pieces import agent_for, chosen_q
+from tests.pieces import agent_for, chosen_q, idle_row
 
 B, N, U, K, C = 8, 6, 3, 3, 2
 SPEC = Spec(
@@ -144,6 +145,31 @@ def test_the_gradient_path_gives_the_acting_paths_q(settings):
     assert_close(cheap[made], decision.q.numpy()[made])
 
 
+@pytest.mark.parametrize(
+    ("settings", "changes"),
+    [
+        ({}, {"can_stop": True}),
+        ({"targets": "sarsa", "dueling": True}, {"can_stop": True}),
+        ({"agent": "rsq", "num_atoms": 3}, {}),
+        ({"agent": "idqn"}, {}),
+        ({}, {"target_capacity": 1}),
+    ],
+    ids=str,
+)
+def test_all_phases_at_once_have_the_values_of_acting(settings, changes, monkeypatch):
+    monkeypatch.setattr(mean, "_MOST_GROUPS", 2)  # so that one group has two phases
+    spec = replace(SPEC, **changes)
+    case = Case({"layer": "mean", "nwrk_expand": 2, **settings}, spec=spec)
+    allowed = case.observation.allowed[..., np.arange(spec.n_commands) % C]
+    allowed[0, 1:] = False  # so that some picks are spare
+    observation = Observation(*map(tf.constant, case.observation._replace(allowed=allowed)))
+    explore = case.agent.exploration.selector(observation, Seed(0, 0, B), 0.5)
+    decision = case.agent.select.decide(case.parameters, observation, explore)
+    rows = idle_row(observation, spec)._replace(action=decision.action)
+    assert case.network.quicker_at_once
+    assert_close(case.agent.select.state_values(case.parameters, rows), decision.extras)
+
+
 @pytest.mark.parametrize("layer", ["relational", "mean", "attention"])
 @pytest.mark.parametrize(("agent", "sees_others"), [("dqn", True), ("dqn_individual", False)])
 def test_who_sees_the_other_free_items(layer, agent, sees_others):
@@ -199,5 +225,6 @@ def test_tied_phases_get_their_groups_gradient():
 
 def test_a_wrapper_passes_on_every_method_of_an_encoder():
     derived = {"layout", "initial_weights", "first_outputs", "scaled"}  # from the others
+    derived |= {"quicker_at_once"}  # copied
     methods = {name for name in vars(Encoder) if not name.startswith("_")}
     assert methods - set(vars(Wrapper)) == derived
