@@ -36,6 +36,8 @@ _DEFAULTS = {
     "update_passes": 1,
     "batch_size": 64,
 }
+# With a list of items the network costs more than the step. Muon needs half the replay.
+_MUON_DEFAULTS = {"learning_rate": 0.01, "num_envs": 16, "replay_sequences": 16, "batch_size": 128}
 
 
 class Simulator:
@@ -72,6 +74,8 @@ class Simulator:
         given = {name: value for name, value in traits.items() if value is not None}
         if self.codec.has_targets:
             given["target_capacity"] = _attribute(sample, "target_capacity", default=1)
+        if self.codec.lists_items and not self.fixed_size:
+            given["muon_defaults"] = _MUON_DEFAULTS
         self.spec = Spec(**(self.codec.sizes | given), defaults=defaults)
         if embed_tokens and not self.spec.has_tokens:
             raise InputError("--EMBED_TOKENS needs a Gymnasium observation with discrete parts.")

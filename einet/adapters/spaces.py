@@ -24,6 +24,7 @@ class Codec:
         sizes: The fields of `Spec` that follow from the spaces.
         defaults: Settings that suit this kind of task.
         longest_one_hot: See `Reader`.
+        lists_items: Whether the observation has a row of features for each item.
     """
 
     def __init__(self, reader: Reader, actions: Actions) -> None:
@@ -36,6 +37,7 @@ class Codec:
         }
         self.has_targets = isinstance(actions, Assignments)
         self.defaults, self.longest_one_hot = reader.defaults, reader.longest_one_hot
+        self.lists_items = isinstance(reader, observations.Sets | observations.ItemsAndRest)
         self._all_exist = actions.exists.all()
 
     def observation(

@@ -125,10 +125,11 @@ def network_settings(config: Config) -> tuple[str, ...]:
 
 
 def _muon_defaults(given: Config, spec: Spec) -> dict[str, Any]:
-    """A task's recipe for Muon holds as a whole or not at all. Imitation is tuned for Adam."""
-    base = given.with_defaults()
+    """A task's recipe holds as a whole. Unasked, it holds only for what it was tuned on."""
+    base = given.with_defaults().over({"layer": "relational"})
     applies = spec.muon_defaults and base.preset == "fast" and base.traits.is_isq
-    wanted = given.optimizer == "muon" if given.optimizer else not base.from_rule
+    as_tuned = architecture(base) == "relational" and not base.from_rule
+    wanted = given.optimizer == "muon" if given.optimizer else as_tuned
     return {"optimizer": "muon", **spec.muon_defaults} if applies and wanted else {}
 
 

@@ -41,6 +41,7 @@ def test_a_recipe_for_muon_holds_as_a_whole_or_not_at_all():
         config = resolve(Config(**given), spec)
         assert (config.optimizer, config.update_passes) == ("muon", 7)
     others = [{"agent": name} for name in ("ppo", "one_pass", "random")]
+    others += [{"network": "VANILLA"}, {"layer": "mean"}]
     for given in (*others, {"optimizer": "adam"}, {"from_rule": True}, {"preset": "rainbow"}):
         config = resolve(Config(**given), spec)
         assert config == resolve(Config(**given), replace(spec, muon_defaults={}))
