@@ -37,7 +37,7 @@ class Codec:
         }
         self.has_targets = isinstance(actions, Assignments)
         self.defaults, self.longest_one_hot = reader.defaults, reader.longest_one_hot
-        self.lists_items = isinstance(reader, observations.Sets | observations.ItemsAndRest)
+        self.lists_items = isinstance(reader, observations.Sets)
         self._all_exist = actions.exists.all()
 
     def observation(

@@ -1,4 +1,4 @@
-"""What the algorithms that train one encoder with Adam have in common."""
+"""What the algorithms that train one encoder have in common."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Adam (Kingma and Ba, 2015) as a pure function, so that its state is data like any other."""
+"""Adam (Kingma and Ba, 2015) as a pure function, so that its state is data like any other.
+
+Muon is a variant of its step.
+"""
 
 from __future__ import annotations
 
