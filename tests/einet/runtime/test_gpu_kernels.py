@@ -32,7 +32,7 @@ CASES = [
     "--AGENT=one_pass --ENVIRONMENT=rides --FROM_RULE",
     "--AGENT=one_pass --ENVIRONMENT=tests.tasks:Ripening",
     "--ENVIRONMENT=rides --LAYER=pooled --FROM_RULE",
-    "--ENVIRONMENT=tests.tasks:Sides --NUM_DEVICES=2 --PRIORITIZED",
+    "--ENVIRONMENT=tests.tasks:Sides --NUM_DEVICES=2 --PRIORITIZED --OPTIMIZER=muon",
     "--ENVIRONMENT=tests.simulators:Doors --EMBED_TOKENS",
     "--LOGS --TARGETS=sarsa --CONSERVATIVE=1",
     "--AGENT=ppo --DIFFERENCES --noITEM_PAIRS",
