@@ -51,16 +51,16 @@ def dissect(loop: Any, state: LoopState) -> dict[str, Any]:
 
 
 def _flops_per_step(algorithm: Any, state: LoopState, rollout: Any) -> float:
-    """Of the matrix products alone, counted in traces of the pieces that the loops repeat."""
+    """Of the network's products alone, counted in traces of the pieces that the loops repeat."""
     config, encoder, seen = algorithm.config, algorithm.encoder, state.envs.observation
     parameters = algorithm.parameters(state.learner.online)
     cache, first, index = encoder.begin(parameters, seen), tf.constant(0), state.envs.age * 0
-    begin = _flops(lambda: encoder.begin(parameters, seen))
-    phase = _flops(lambda: encoder.outputs(parameters, cache, first))
-    phase += _flops(lambda: encoder.add_pick(parameters, cache, first, index, index))
+    begin = count_flops(lambda: encoder.begin(parameters, seen))
+    phase = count_flops(lambda: encoder.outputs(parameters, cache, first))
+    phase += count_flops(lambda: encoder.add_pick(parameters, cache, first, index, index))
     seed = Seed(0, state.tick)
     batch = algorithm.prepare(state.learner, rollout, state.step, seed)
-    update = _flops(lambda: algorithm.gradients(state.learner, batch, first, seed))
+    update = count_flops(lambda: algorithm.gradients(state.learner, batch, first, seed))
     sequences = 1 + config.replay_sequences / config.num_envs
     forward = sequences * config.rollout_steps * (begin + encoder.spec.n_picks * phase)
     return (forward + algorithm.n_updates(batch) * update) / (
@@ -68,7 +68,8 @@ def _flops_per_step(algorithm: Any, state: LoopState, rollout: Any) -> float:
     )
 
 
-def _flops(function: Callable[[], Any]) -> int:
+def count_flops(function: Callable[[], Any]) -> int:
+    """Two for each multiplication in its matrix products. It does not look inside loops."""
     total = 0
     for op in tf.function(function, autograph=False).get_concrete_function().graph.get_operations():
         if op.type == "Einsum" and len(op.inputs) == 2:
@@ -77,6 +78,10 @@ def _flops(function: Callable[[], Any]) -> int:
             for letters, tensor in zip(operands, op.inputs, strict=True):
                 sizes |= dict(zip(letters, tensor.shape, strict=True))
             total += 2 * math.prod(sizes.values())
+        elif op.type.startswith(("MatMul", "BatchMatMul")):
+            transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
+            summed = op.inputs[0].shape[-2 if transposed else -1]
+            total += 2 * summed * math.prod(op.outputs[0].shape)
     return total
 
 
