@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from einet.rollout.collector import Collector, EnvState
 from einet.rollout.compiled import CompiledCollector
 from einet.rollout.metric_sums import MetricSums
 from einet.rollout.simulated import SimulatorCollector
+from einet.runtime.stored_program import StoredProgram
 from einet.storage.checkpoints import REPLAY, STATE
 from einet.storage.files import Arrays
 
@@ -97,7 +99,10 @@ class Loop:
 
     Attributes:
         first: The state before any step.
+        trace_stem: Where to keep the trace of whole iterations, if anywhere; see `StoredProgram`.
     """
+
+    trace_stem: Path | None = None
 
     def __init__(
         self, collector: Collector, schedules: Schedules, seed: int, devices: Devices | None = None
@@ -312,4 +317,8 @@ class Loop:
 
             return tf.while_loop(goes_on, iterate, (tf.constant(0), state))[1]
 
-        return Program(advance, self.first, tf.constant(0, tf.int64), tf.constant(0))
+        example = self.first, tf.constant(0, tf.int64), tf.constant(0)
+        if self.trace_stem is None:
+            return Program(advance, *example)
+        variables = list(self._replay.variables().values()) if self._replay else []
+        return StoredProgram(self.trace_stem, variables, advance, *example)

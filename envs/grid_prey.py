@@ -72,7 +72,7 @@ class GridPrey(PreyTask):
             free = tf.reduce_all(numbers != goal, 1, keepdims=True)
             return tf.where(free & (tf.range(cells.shape[1]) == mover), goal, numbers)
 
-        return self._cell(repeat(move, self._number(cells), movers.shape[1]))
+        return self._cell(repeat(move, self._number(cells), movers.shape[1], unroll=True))
 
     def _respawn(self, cells: tf.Tensor, caught: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         """Respawns the caught prey one after another, and returns all prey's cells [B, U, 2]."""
@@ -91,7 +91,8 @@ class GridPrey(PreyTask):
             moves = tf.gather(caught, i, axis=1)[:, None] & (tf.range(everyone) == n + i)
             return tf.where(moves, number, numbers)
 
-        return self._cell(repeat(respawn, self._number(cells), self.spec.n_context)[:, n:])
+        numbers = repeat(respawn, self._number(cells), self.spec.n_context, unroll=True)
+        return self._cell(numbers[:, n:])
 
     def _number(self, cells: tf.Tensor) -> tf.Tensor:
         return cells[..., 0] * self.config.grid_size + cells[..., 1]

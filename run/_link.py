@@ -15,6 +15,7 @@ from einet.storage.lock import locked
 from einet.storage.run_folder import RunFolder
 from run import flags, process
 from run.planning import TRAINING, Place, plan_from
+from run.side_by_side import train_together
 from run.train import train
 
 
@@ -44,7 +45,10 @@ def main(argv: Sequence[str]) -> int:
                 return status
             return ExitStatus.FAILED if folder.failure() else ExitStatus.PAUSED
 
-        return Chain(folder).run_link(with_workers if arguments.get(Options).srun else alone)
+        chain = Chain(folder)
+        if len(runs := chain.runs()) > 1:
+            return chain.run_link(lambda: train_together(runs, arguments.get(Launch), pause))
+        return chain.run_link(with_workers if arguments.get(Options).srun else alone)
 
 
 if __name__ == "__main__":

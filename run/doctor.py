@@ -1,8 +1,8 @@
 """einet doctor [flags]
 
-Checks in about a minute that einet works here. It lists versions and devices, tries the file
-system, and trains, saves and resumes a small run. Run it first on a new cluster, in a job like the
-ones you will train in, and paste its output into a bug report.
+Checks in about a minute that einet works here. It lists versions and devices, says which recipe
+suits them, tries the file system, and trains, saves and resumes a small run. Run it first on a new
+cluster, in a job like the ones you will train in, and paste its output into a bug report.
 
 Exit status: 0 if every check passed, 2 bad input, 1 anything else.
 """
@@ -42,6 +42,11 @@ _VARIABLES = (
     "LD_LIBRARY_PATH",
 )
 _CUDA_LIBRARIES = ("libcudart.so.12", "libcublas.so.12", "libcudnn.so.9", "libnccl.so.2")
+_ON_CPU = "--PRESET=fast suits the CPU, and new runs take it"
+_ON_GPU = (
+    "--PRESET=gpu suits the GPU, and new runs on a batched task take it unless you size them; "
+    "a simulator in Python needs cores rather than a GPU"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +77,10 @@ def main(argv: Sequence[str]) -> int:
         scratch = Path(name)
         unbroken = RunFolder(scratch / "unbroken")
         training = in_background(lambda: _train(unbroken, launch))  # while TensorFlow loads here
-        _say("devices", _devices())
+        n_gpus = _count_gpus()
+        why = "" if n_gpus else f": {nvidia.why_unseen()}"
+        _say("devices", f"TensorFlow sees {n_gpus} GPUs{why}")
+        _say("recipe", _ON_GPU if n_gpus and devices.gpu_numbers(launch) != [] else _ON_CPU)
         passed = [
             _check("locks", lambda: file_system.check_locks(scratch)),
             _check("renames", lambda: file_system.check_renames(scratch)),
@@ -105,12 +113,11 @@ def _other_cuda() -> Path | None:
     return next((x for x in paths if os.path.exists(x) and "site-packages" not in x.parts), None)
 
 
-def _devices() -> str:
+def _count_gpus() -> int:
     """Counts the GPUs without taking one, since some clusters let only one process have it."""
     import tensorflow as tf
 
-    n_gpus = len(tf.config.list_physical_devices("GPU"))
-    return f"TensorFlow sees {n_gpus} GPUs" + ("" if n_gpus else f": {nvidia.why_unseen()}")
+    return len(tf.config.list_physical_devices("GPU"))
 
 
 def _train(folder: RunFolder, launch: Launch) -> str:

@@ -10,7 +10,7 @@ from einet.config.settings import Settings, setting
 from einet.config.task import OWN_RULE, TaskConfig
 from einet.core.errors import InputError
 from einet.jobs.chain import Chain
-from einet.runtime import devices, startup
+from einet.runtime import devices, nvidia, startup
 from einet.storage.record import RUNS, Record
 from einet.storage.run_folder import RunFolder
 from einet.training import offline
@@ -48,8 +48,12 @@ def plan_from(
     run_dir: str | Path | None,
     memory: int | None = None,
     trains_here: bool = False,
+    has_gpu: bool = False,
 ) -> Plan:
-    """Plans a launch. Flags that are left out come from the run in `run_dir`, if there is one."""
+    """Plans a launch. Flags that are left out come from the run in `run_dir`, if there is one.
+
+    `has_gpu` says that the other process which is to train will have a GPU.
+    """
     task, config, launch = arguments.get(TaskConfig), arguments.get(Config), arguments.get(Launch)
     gives_rule, n_devices = bool(task.rule), 1
     folder = RunFolder(run_dir or "")
@@ -68,11 +72,23 @@ def plan_from(
     # The devices must be set up before the user's code uses TensorFlow. Doing it here also refuses
     # devices that are not there before a run folder is made.
     has_devices = launch.device or devices.gpu_giver(launch) or n_devices > 1
-    if trains_here and (task.is_plugin or has_devices):
+    if trains_here and (task.is_plugin or has_devices or (not stored and nvidia.gpus())):
         startup.start(launch, n_devices)
+        has_gpu = devices.has_gpu()
     facts = tasks.facts(task)
-    plan = plan_run(task, facts, config, launch, run_dir, memory, afresh, gives_rule, stored=stored)
-    if plan.starts_over and (chain := Chain(plan.folder)).was_submitted():
+    plan = plan_run(
+        task,
+        facts,
+        config,
+        launch,
+        run_dir,
+        memory,
+        afresh,
+        gives_rule,
+        stored=stored,
+        has_gpu=has_gpu,
+    )
+    if plan.starts_over and (chain := Chain.of(plan.folder)).was_submitted():
         chain.require_no_jobs()
     return plan
 

@@ -33,7 +33,7 @@ def main(argv: Sequence[str]) -> int:
         return ExitStatus.DONE
     if not (arguments.words or arguments.get(Roots).run_dir):
         raise InputError("--CANCEL needs the folder of a run, or one that holds several.")
-    chains = [Chain(folder) for folder in find_runs(arguments)]
+    chains = {chain.name: chain for chain in map(Chain.of, find_runs(arguments))}.values()
     n_jobs = sum(chain.cancel() for chain in chains if chain.was_submitted())
     log.info("Cancelled %d jobs.", n_jobs)
     return ExitStatus.DONE

@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
     if plan.is_done():
         log.info("%s is already done.", plan.folder)
         return ExitStatus.DONE
-    chain.require_no_jobs()
+    Chain.of(plan.folder).require_no_jobs()
     slurm.check(script)
     plan.prepare()
     log.info("Submitted job %s.", chain.submit(script))

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from einet.config.config import Config, Launch
-from einet.config.settings import Settings, flag, setting
+from einet.config.settings import Settings, flag, require, setting
 from einet.config.task import TaskConfig
 from einet.core.errors import ExitStatus, InputError, log, require_extra
 from einet.jobs import pool, search, slurm, tuning
@@ -36,6 +36,7 @@ from einet.training.plan import Plan
 from run import flags, process
 from run.flags import Arguments
 from run.planning import TRAINING, plan_from
+from run.side_by_side import workplaces
 from run.submit import DryRun, job_script, with_devices
 
 _SECONDS_A_POLL = 10
@@ -55,6 +56,9 @@ class Options(Settings):
     sweep_dir: str = _sweep(str, "Where the runs go; by default under results/runs/sweeps.")
     jobs: int = _sweep(int, "Local processes; by default one per GPU, or else per core.", low=1)
     slurm: bool = _sweep(bool, "Run as a Slurm array of chains.")
+    runs_per_job: int = _sweep(
+        int, "With --SLURM, runs that train side by side in one job, on its GPUs.", low=1, default=1
+    )
     tune: bool = _sweep(bool, "Run on Ray Tune, at --RAY_ADDRESS, and stop poor settings early.")
     wait: bool = _sweep(bool, "With --SLURM, wait for the chains to end.", default=True)
 
@@ -68,6 +72,9 @@ def main(argv: Sequence[str]) -> int:
         if options.slurm and options.tune:
             raise InputError("Give either --SLURM or --TUNE, not both.")
         of_slurm = [name for name in resources.given() if not (options.tune and name == "gpus")]
+        if options.runs_per_job > 1:
+            of_slurm.append("runs_per_job")
+            require((resources.nodes or 1) == 1, resources, "nodes", "1 with --RUNS_PER_JOB")
         if of_slurm and not options.slurm:
             raise InputError(f"{flag(of_slurm[0])} needs --SLURM.")
         address = arguments.values.pop("ray_address") if options.tune else None
@@ -79,8 +86,9 @@ def main(argv: Sequence[str]) -> int:
             )
         log.info("%d runs in %s, %d of them unfinished.", len(plans), home, len(unfinished))
         if arguments.get(DryRun).dry_run:
-            for plan in unfinished:
-                print(job_script(plan, resources) if options.slurm else plan.folder)
+            scripts = _chains(unfinished, resources, options.runs_per_job) if options.slurm else []
+            for text in [script for _, script in scripts] or [str(x.folder) for x in unfinished]:
+                print(text)
             return ExitStatus.DONE
         for plan in () if options.tune else filter(_was_stopped, unfinished):
             (plan.folder.path.parent / tuning.STOPPED).unlink()
@@ -88,7 +96,13 @@ def main(argv: Sequence[str]) -> int:
             pause.after(arguments.get(Launch).max_minutes)
         try:
             if options.slurm:
-                _run_on_slurm(home, unfinished, resources, pause if options.wait else None)
+                _run_on_slurm(
+                    home,
+                    unfinished,
+                    resources,
+                    options.runs_per_job,
+                    pause if options.wait else None,
+                )
             elif options.tune:
                 _run_on_tune(plans, address, options.jobs, gpus, pause)
             else:
@@ -102,14 +116,10 @@ def main(argv: Sequence[str]) -> int:
 def run_here(plans: Sequence[Plan], n_jobs: int | None, pause: Pause) -> None:
     """Trains runs that share their launch settings, on local processes."""
     if plans:
-        launch = plans[0].launch
-        numbers, n_jobs = devices.gpu_numbers(launch), n_jobs and min(n_jobs, len(plans))
-        slots = pool.slots(n_jobs, numbers, _most_devices(plans))
+        n_jobs = n_jobs and min(n_jobs, len(plans))
+        slots, command = workplaces(plans[0].launch, n_jobs, _most_devices(plans))
         for plan in plans:
             plan.prepare()
-        if numbers:  # a process sees only the GPUs of its slot
-            launch = replace(launch, device=devices.ANY_GPU)
-        command = [*process.command("train"), *launch.as_flags()]
         pool.run_all(command, [plan.folder for plan in plans], slots, pause)
 
 
@@ -155,12 +165,15 @@ def _plan(arguments: Arguments, options: Options) -> tuple[Path, list[Plan]]:
     identity = {name: value for name, value in common.items() if declared[name].fixed}
     home = user_path(options.sweep_dir or f"{RUNS}/sweeps/{short_hash(identity)}")
     launch = arguments.get(Launch).given()
-    memory = arguments.get(Resources).total_bytes if options.slurm else None
+    job = arguments.get(Resources).times(options.runs_per_job)
+    memory = job.total_bytes // options.runs_per_job if options.slurm else None
+    has_gpu = not (options.slurm or options.tune) and bool(pool.gpus())
     plans = [
         plan_from(
             Arguments({**common, **point, **launch, "seed": seed}, [], own),
             home / _folder_name(point) / f"seed_{seed}",
             memory,
+            has_gpu=has_gpu,
         )
         for seed in seeds  # outermost, so that an unfinished sweep already compares all settings
         for point in points
@@ -179,27 +192,39 @@ def _folder_name(point: Mapping[str, Any]) -> str:
     return (name or "defaults") if safe == name else f"{safe}_{short_hash(name)}"
 
 
+def _chains(
+    plans: Sequence[Plan], resources: Resources, runs_per_job: int
+) -> list[tuple[Chain, str]]:
+    """Shares the runs out among new chains, and returns each chain with its job script."""
+    found, job = [], resources.times(runs_per_job)
+    for first in range(0, len(plans), runs_per_job):
+        group = plans[first : first + runs_per_job]
+        script, *_ = [job_script(plan, job) for plan in group]  # which checks every run's devices
+        found.append((Chain(group[0].folder, [plan.folder for plan in group[1:]]), script))
+    return found
+
+
 def _run_on_slurm(
-    home: Path, plans: Sequence[Plan], resources: Resources, pause: Pause | None
+    home: Path, plans: Sequence[Plan], resources: Resources, runs_per_job: int, pause: Pause | None
 ) -> None:
     """Submits the runs that have no chain yet. Given a `pause`, it then waits for all chains."""
-    chains = [Chain(plan.folder) for plan in plans]
+    chains = [Chain.of(plan.folder) for plan in plans]
     queue = queue_of(chains)
     if idle := [plan for plan, chain in zip(plans, chains, strict=True) if not chain.jobs(queue)]:
-        scripts = [(Chain(plan.folder), job_script(plan, resources)) for plan in idle]
+        scripts, job = _chains(idle, resources, runs_per_job), resources.times(runs_per_job)
         most = slurm.largest_array(slurm.check(scripts[0][1]))
         for plan in idle:
             plan.prepare()
         if most:
             parts = (scripts[first : first + most] for first in range(0, len(scripts), most))
-            kind, ids = "job arrays", [submit_array(part, resources, home) for part in parts]
+            kind, ids = "job arrays", [submit_array(part, job, home) for part in parts]
         else:  # The cluster has turned arrays off.
             kind, ids = "jobs", [chain.submit(script) for chain, script in scripts]
-        log.info("Submitted %d chains as the %s %s.", len(idle), kind, ", ".join(ids))
+        log.info("Submitted %d chains as the %s %s.", len(scripts), kind, ", ".join(ids))
     if pause is None or not plans:
         return
     log.info("Waiting for the chains; Ctrl-C leaves them running.")
-    while _any_alive(chains):
+    while _any_alive([Chain.of(plan.folder) for plan in plans]):
         for _ in range(_SECONDS_A_POLL):
             pause.check()
             time.sleep(1)

@@ -101,7 +101,7 @@ def masks_by_phase(
         return masks.add(so_far, phase, choice), masks.allowed(so_far)
 
     first = masks.begin()
-    return scan(one_phase, first, spec.n_picks, like=masks.allowed(first))[1]
+    return scan(one_phase, first, spec.n_picks, like=masks.allowed(first), unroll=True)[1]
 
 
 def of_phase(action: Action, phase: tf.Tensor) -> Action:

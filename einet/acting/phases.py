@@ -71,7 +71,7 @@ class Phases:
 
         like = self.example(observation, keep)
         carry = network.begin(parameters, observation), masks.begin()
-        _, phases = scan(one_phase, carry, self._spec.n_picks, like)
+        _, phases = scan(one_phase, carry, self._spec.n_picks, like, unroll=True)
         return tf.nest.map_structure(swap_first, phases)
 
     def example(self, observation: Observation, keep: Keep) -> Decision:

@@ -24,7 +24,7 @@ import tensorflow as tf
 
 from einet.core.errors import InputError
 from einet.core.transitions import Transition
-from einet.core.xla import repeat, scan
+from einet.core.xla import either, repeat, scan
 from einet.networks.layers import spread_over, where_rows
 
 Backup = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]  # reward, discount, future
@@ -96,7 +96,7 @@ def categorical_backup(atoms: Sequence[float]) -> Backup:
             mass = tf.where(discount[..., None] == 0, 1 / n_atoms, future)  # there may be no future
             return tf.reduce_sum(mass[..., None] * share, -2)
 
-        return tf.cond(tf.reduce_all((reward == 0) & (discount == 1)), lambda: future, projected)
+        return either(tf.reduce_all((reward == 0) & (discount == 1)), lambda: future, projected)
 
     return backup
 
@@ -128,7 +128,7 @@ def lambda_returns(
         return returns, returns
 
     unknown = Returns(tf.zeros_like(chain.next_value[0]), tf.zeros_like(chain.real[0]))
-    _, backwards = scan(back, unknown, length, like=unknown)
+    _, backwards = scan(back, unknown, length, like=unknown, unroll=True)
     return Returns(*(tf.reverse(field, [0]) for field in backwards))
 
 
@@ -189,7 +189,9 @@ def n_step_returns(
         """Returns what follows each phase, as [K, T, B], so that each step is a chain."""
         return _move_axis(tf.concat([of_phases[:-1, :, 1:], of_last[:, :, None]], 2), 2, 0)
 
-    next_value, has_next = map(following, (value, has_value), repeat(lengthen, single, n - 1))
+    next_value, has_next = map(
+        following, (value, has_value), repeat(lengthen, single, n - 1, unroll=True)
+    )
     ones, real = tf.ones(has_next.shape), tf.broadcast_to(acted, has_next.shape)
     within = Chain(_move_axis(early, 2, 0), ones, lambda_phase * ones, next_value, has_next, real)
     return Returns(*(_move_axis(field, 0, 2) for field in lambda_returns(within, backup)))
@@ -204,7 +206,11 @@ def check_shape(subject: str, tensor: tf.Tensor, **sizes: int | None) -> None:
         )
 
 
-_move_axis = tf.experimental.numpy.moveaxis
+def _move_axis(x: tf.Tensor, source: int, destination: int) -> tf.Tensor:
+    """TensorFlow's own `moveaxis` traces over a hundred operations to find this order."""
+    order = [axis for axis in range(x.shape.rank) if axis != source]
+    order.insert(destination, source)
+    return tf.transpose(x, order)
 
 
 def _is_last(n_phases: int) -> np.ndarray:

@@ -128,6 +128,10 @@ class AgentSettings(Declaration):
         """Returns the defaults that replace the usual ones of a run on logs that hardly explore."""
         return {}
 
+    def defaults_on_gpu(self, spec: Spec) -> dict[str, Any]:
+        """Returns the defaults of --PRESET=gpu, which replace all others, or {} if it has none."""
+        return {}
+
     def required(self, config: Any) -> dict[str, Any]:
         """Returns the settings that can have only one value, with that value."""
         return {}

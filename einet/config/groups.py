@@ -35,8 +35,8 @@ class Common(Settings):
 
     preset: str = _method(
         str,
-        "The recipe that sets every default.",
-        choices=("fast", "paper", "rainbow"),
+        "The recipe that sets every default. A new run on a GPU takes gpu, where that applies.",
+        choices=("fast", "gpu", "paper", "rainbow"),
         default="fast",
     )
     agent: str = _method(str, "The agent.", default="dqn")  # `Config` adds the choices
@@ -130,6 +130,9 @@ class Optimizer(Settings):
         choices=("adam", "muon"),
         default="adam",
         switch=True,
+    )
+    muon_iterations: int = _learner(
+        int, "muon: Newton-Schulz iterations a step.", low=1, high=5, default=5, switch=True
     )
     learning_rate: float = _learner(float, "The first learning rate.", positive=True)
     final_rate_share: float = _learner(

@@ -63,7 +63,23 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "average_rate": 1.0,
     },
 }
+_PRESETS["gpu"] = _PRESETS["fast"]  # and what the agent's `defaults_on_gpu` returns
 _PRESETS["rainbow"] = _PRESETS["fast"] | switches.RAINBOW
+# Whoever gives one of these has sized the run, and would not expect the other sizes to change.
+_SIZES = {"num_envs", "rollout_steps", "batch_size", "train_episode", "train_step"}
+_SIZES |= {"replay_sequences", "buffer_size", "warmup_steps", "update_target"}
+
+
+def suits_gpu(given: Config, spec: Spec) -> bool:
+    """Whether a run on a GPU takes the preset gpu without being asked to.
+
+    Runs from a rule, from a warm start or under limits need the many small updates of fast.
+    """
+    is_usual = not (given.preset or given.from_rule or given.warm_start or spec.limits)
+    is_sized = bool(_SIZES & given.given().keys())
+    return (
+        is_usual and not (is_sized or spec.in_python) and bool(given.traits.defaults_on_gpu(spec))
+    )
 
 
 def resolve(given: Config, spec: Spec, agent: AgentSettings | None = None) -> Config:
@@ -92,6 +108,7 @@ def resolve(given: Config, spec: Spec, agent: AgentSettings | None = None) -> Co
         "train_step": spec.episode_steps,
         "overlap": agent.overlaps and has_python_items and base.preset != "paper",
         **of_agent,
+        **(_gpu_defaults(base, spec, agent) if base.preset == "gpu" else {}),
         **agent.required(base),
     }
     if given.train_step and "train_episode" in defaults:  # an epoch keeps its number of steps
@@ -155,13 +172,21 @@ def _not_its_setting(config: Config, name: str) -> InputError:
     return refusal(config, name, f"--AGENT={config.agent or 'dqn'} has no such setting")
 
 
+def _gpu_defaults(config: Config, spec: Spec, agent: AgentSettings) -> dict[str, Any]:
+    if spec.in_python:
+        raise refusal(config, "preset", "a simulator in Python plays no faster on a GPU")
+    if not (found := agent.defaults_on_gpu(spec)):
+        raise refusal(config, "preset", f"--AGENT={config.agent} has no recipe for a GPU")
+    return found
+
+
 def _muon_defaults(given: Config, spec: Spec) -> dict[str, Any]:
     """Returns the task's recipe for Muon, which is used whole or not at all.
 
     Unless the user asks for Muon, the recipe is used only for the kind of run it was tuned on.
     """
     base = given.with_defaults().over({"layer": "relational"})
-    applies = spec.muon_defaults and base.preset == "fast"
+    applies = spec.muon_defaults and base.preset in ("fast", "gpu")
     # On a simulator, Muon's large steps make the prices of limits swing, so a run may break them.
     is_usual = not spec.limits if spec.in_python else not base.from_rule
     as_tuned = architecture(base) == "relational" and is_usual
@@ -197,6 +222,8 @@ def _report_defaults(config: Config, spec: Spec) -> dict[str, Any]:
     if spec.in_python:  # A test step costs nearly as much as one in training, and a rule plays too.
         affordable /= 3 * (1 + bool(config.from_rule))
     tests_an_epoch = min(max(int(affordable), 1), 4)
+    if config.preset == "gpu":  # There a test takes its time by its length, not by its episodes.
+        episodes, tests_an_epoch = config.test_episode or 20, 1
     periods = {
         "test_period": -(-config.epoch_steps // tests_an_epoch),
         "save_period": -(-config.epoch_steps // 10),

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from einet.core.tensors import at_picks
 from einet.core.types import NO_PICK
+from einet.core.xla import until
 
 _NONE = np.finfo(np.float32).min  # stands for -inf, which ONNX's maximum turns into this
 _TOLERANCE = 1e-5  # of the largest weight; rounding must not make a cycle look like a gain
@@ -26,15 +27,18 @@ def greedy(weights: tf.Tensor) -> tf.Tensor:
     """
     items = tf.range(tf.shape(weights)[1])
 
-    def one_round(weights: tf.Tensor, matching: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def one_round(state: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        weights, matching = state
         wanted, suitor = tf.argmax(weights, -1, tf.int32), tf.argmax(weights, 1, tf.int32)
         mutual = (at_picks(suitor, wanted) == items) & (tf.reduce_max(weights, 2) > _NONE)
         gone = tf.reduce_any(as_mask(tf.where(mutual, wanted, NO_PICK), weights), 1, True)
         left = tf.where(mutual[..., None] | gone, -np.inf, weights)
         return left, tf.where(mutual, wanted, matching)
 
+    # Every round matches at least one pair, as long as any is left.
+    most = min(weights.shape[1:]) if weights.shape[1:].is_fully_defined() else None
     start = weights, _empty(weights)
-    return tf.while_loop(lambda left, _: tf.reduce_any(left > _NONE), one_round, start)[1]
+    return until(lambda state: ~tf.reduce_any(state[0] > _NONE), one_round, start, most)[1]
 
 
 def optimal(

@@ -56,10 +56,12 @@ class Seed:
 
     def uniform(self, *shape: int) -> tf.Tensor:
         """Draws [B, *shape] numbers from [0, 1)."""
-        shape = (self.batch_size, *shape)
-        bits = _output(self._state, tf.reshape(tf.range(math.prod(shape)), shape))
+        # Each row's start is found first, or TensorFlow would fold all positions into one constant.
+        size = math.prod(shape)
+        starts = _advanced(self._state, tf.range(self.batch_size) * size)
+        bits = _output(starts[:, None], tf.range(size))
         whole = tf.cast(_shift(bits, 64 - _FLOAT_BITS), tf.int32)
-        return tf.cast(whole, tf.float32) / 2**_FLOAT_BITS
+        return tf.reshape(tf.cast(whole, tf.float32), [self.batch_size, *shape]) / 2**_FLOAT_BITS
 
     @property
     def _state(self) -> tf.Tensor:
@@ -92,11 +94,18 @@ def normal(draws: tf.Tensor) -> tf.Tensor:
 
 def _output(state: tf.Tensor | int, index: tf.Tensor | int) -> tf.Tensor:
     """Returns output number `index`, counted from 0, of the generator that starts at `state`."""
-    position = tf.cast(tf.cast(index + 1, tf.int64), tf.uint64)
-    bits = tf.cast(state, tf.uint64) + position * _GOLDEN_GAMMA
+    bits = _advanced(state, index + 1)
     for shift, multiplier in _MIXING:
-        bits = tf.bitwise.bitwise_xor(bits, _shift(bits, shift)) * multiplier
+        bits = tf.bitwise.bitwise_xor(bits, _shift(bits, shift))
+        bits = bits * multiplier if multiplier != 1 else bits
     return bits
+
+
+def _advanced(state: tf.Tensor | int, steps: tf.Tensor | int) -> tf.Tensor:
+    """Returns the generator's state after so many outputs."""
+    if isinstance(steps, int):
+        return tf.cast(state, tf.uint64) + tf.constant(steps * _GOLDEN_GAMMA % 2**64, tf.uint64)
+    return tf.cast(state, tf.uint64) + tf.cast(tf.cast(steps, tf.int64), tf.uint64) * _GOLDEN_GAMMA
 
 
 def _shift(bits: tf.Tensor, places: int) -> tf.Tensor:

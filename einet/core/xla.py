@@ -1,4 +1,8 @@
-"""Loops that are traced once and compile with XLA.
+"""Programs, loops and branches that are traced once and compile with XLA.
+
+On a GPU a small operation costs about as much as launching its kernel, and a branch or a loop of
+unknown length makes the host wait for the device. So `repeat`, `either` and `until` trace another
+form there, which computes the same values with more arithmetic, fewer kernels and no waiting.
 
 A body should make its own constant tensors. TensorFlow names those that it captures in a random
 order, and the names are part of the compilation cache's key.
@@ -23,6 +27,13 @@ if is_eager():
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
 
+_MOST_UNROLLED = 16  # iterations; more would take long to compile
+
+
+def on_gpu() -> bool:
+    """Whether this process compiles its programs for a GPU."""
+    return bool(tf.config.get_visible_devices("GPU"))
+
 
 class Program(Generic[Output]):
     """A function as one XLA program, traced at once for arguments like `example`.
@@ -39,7 +50,7 @@ class Program(Generic[Output]):
         self._example = example
         self._device = tf.zeros([]).device  # the caller's, on which it is to be compiled
         if not tf.config.functions_run_eagerly():
-            self.traced = self._trace()
+            self._begin()
 
     @functools.cached_property
     def traced(self) -> Any:
@@ -49,10 +60,9 @@ class Program(Generic[Output]):
     def __call__(self, *arguments: Any) -> Output:
         leaves = tf.nest.flatten(arguments)
         if tf.config.functions_run_eagerly():
-            dtypes = (tf.convert_to_tensor(x).dtype for x in tf.nest.flatten(self._example))
             run = tf.autograph.experimental.do_not_convert(self._flat)  # as tf.map_fn would
             with calling("The uncompiled code"):
-                outputs = run(*map(tf.convert_to_tensor, leaves, dtypes))
+                outputs = run(*map(tf.convert_to_tensor, leaves, self._dtypes))
             return tf.nest.map_structure(tf.convert_to_tensor, outputs)
         with explained_compiling():
             if not tf.executing_eagerly():
@@ -90,13 +100,20 @@ class Program(Generic[Output]):
             self.traced = self._trace()  # TensorFlow remembers that the old trace failed
             raise
 
+    def _begin(self) -> None:
+        self.traced = self._trace()
+
     def _run(self, *tensors: tf.Tensor) -> Any:
         """The usual call checks each argument's type in Python, which takes longer than acting."""
         return self.traced.inference_fn.call_flat(*tensors, *self.traced.captured_inputs) or ()
 
     def _tensors(self, leaves: list[Any]) -> list[tf.Tensor]:
-        each = zip(leaves, self.traced.inputs, strict=False)
-        return [x if tf.is_tensor(x) else tf.constant(x, like.dtype) for x, like in each]
+        each = zip(leaves, self._dtypes, strict=False)
+        return [x if tf.is_tensor(x) else tf.constant(x, dtype) for x, dtype in each]
+
+    @functools.cached_property
+    def _dtypes(self) -> list[tf.DType]:
+        return [tf.convert_to_tensor(x).dtype for x in tf.nest.flatten(self._example)]
 
     @functools.cached_property
     def _pack(self) -> Callable[[Any], Output]:
@@ -140,12 +157,16 @@ def repeat(
     carry: Carry,
     length: int,
     differentiable: bool = False,
+    unroll: bool = False,
 ) -> Carry:
-    """Runs `carry = body(carry, i)` for i in range(length)."""
-    if length == 0:
+    """Runs `carry = body(carry, i)` for i in range(length).
+
+    With `unroll`, a short loop is written out on a GPU, so that XLA can fuse its iterations.
+    """
+    if _is_written_out(length, unroll):
+        for i in range(length):
+            carry = body(carry, tf.constant(i))
         return carry
-    if length == 1:
-        return body(carry, tf.constant(0))
     _, carry = tf.while_loop(
         lambda i, _: i < length,
         lambda i, carry: (i + 1, _keep_shapes(carry, body(carry, i))),
@@ -161,11 +182,15 @@ def scan(
     length: int,
     like: Output,
     differentiable: bool = False,
+    unroll: bool = False,
 ) -> tuple[Carry, Output]:
     """Runs `carry, output = body(carry, i)` and stacks the outputs, which resemble `like`."""
-    if length == 1:  # ONNX has no tensor array outside a loop
-        carry, output = body(carry, tf.constant(0))
-        return carry, tf.nest.map_structure(lambda x: x[None], output)
+    if length and _is_written_out(length, unroll):  # ONNX has no tensor array outside a loop
+        outputs = []
+        for i in range(length):
+            carry, output = body(carry, tf.constant(i))
+            outputs.append(output)
+        return carry, tf.nest.map_structure(lambda *each: tf.stack(each), *outputs)
 
     def write(loop: tuple[Carry, list[Any]], i: tf.Tensor) -> tuple[Carry, list[Any]]:
         carry, output = body(loop[0], i)
@@ -177,9 +202,37 @@ def scan(
     return carry, tf.nest.pack_sequence_as(like, [array.stack() for array in arrays])
 
 
+def either(
+    condition: tf.Tensor, then: Callable[[], Output], otherwise: Callable[[], Output]
+) -> Output:
+    """Is like `tf.cond`, for branches that write to no variable. A GPU computes both of them."""
+    if not on_gpu():
+        return tf.cond(condition, then, otherwise)
+    return tf.nest.map_structure(functools.partial(tf.where, condition), then(), otherwise())
+
+
+def until(
+    is_done: Callable[[Carry], tf.Tensor],
+    body: Callable[[Carry], Carry],
+    carry: Carry,
+    most: int | None,
+) -> Carry:
+    """Runs `carry = body(carry)` until it is done, after which `body` must change nothing.
+
+    If it is known that `most` iterations are enough, and they are few, a GPU runs all of them.
+    """
+    if most is not None and most <= _MOST_UNROLLED and on_gpu():
+        return repeat(lambda carry, _: body(carry), carry, most, unroll=True)
+    return tf.while_loop(lambda x: ~is_done(x), lambda x: (body(x),), (carry,))[0]
+
+
 def size_of(x: tf.Tensor, axis: int) -> Any:
     """Returns the size of an axis: a number if it is known while tracing, or else a tensor."""
     return tf.shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
+
+
+def _is_written_out(length: int, unroll: bool) -> bool:
+    return length <= 1 or (unroll and length <= _MOST_UNROLLED and on_gpu())
 
 
 def _keep_shapes(before: Carry, after: Carry) -> Carry:

@@ -4,6 +4,9 @@ The first thing that each job, or *link*, does is queue its successor, to start 
 whatever reason. So the chain outlives a time limit, pre-emption or a dead node even if no signal
 arrives. A link that finishes the run, or fails for real, cancels the successor. A chain's jobs
 are found by their name, so there is no list of ids to go stale.
+
+Several small runs can share one chain, and so one GPU. The chain's files then lie in the folder of
+the first run. Each of the others is a *guest*, whose folder holds the path of that *host*.
 """
 
 from __future__ import annotations
@@ -27,6 +30,7 @@ from einet.storage.lock import BusyError
 from einet.storage.record import short_hash
 from einet.storage.run_folder import RunFolder
 
+_HOST = "host"
 _MOST_STALLS = 4
 _SECONDS_IF_BUSY = 60
 _RETRY_AFTER = (0, 5, 20)  # seconds
@@ -38,13 +42,17 @@ class _State:
 
     name: str
     array: tuple[str, int] | None = None  # the name and index of a first link in a job array
-    step: int = -1  # the run's step when the latest link began
+    step: int = -1  # the runs' steps when the latest link began
     stalls: int = 0  # links in a row that saved no progress
+    guests: Sequence[str] = ()  # their folders
 
 
 class Chain:
-    def __init__(self, folder: RunFolder) -> None:
+    """The chain that lies in a run's folder. `guests` are for one that is yet to be submitted."""
+
+    def __init__(self, folder: RunFolder, guests: Sequence[RunFolder] = ()) -> None:
         self.folder = RunFolder(folder.path.resolve())
+        self._new_guests = [str(guest.path.resolve()) for guest in guests]
         self.name = f"einet-{short_hash(str(self.folder.path))}"
         self._home = self.folder.path / "slurm"
         self.script_path = self._home / "job.sh"
@@ -52,6 +60,25 @@ class Chain:
         self._state_path = self._home / "chain.json"
         self._cluster_path = self._home / "cluster"  # holds the name of the jobs' cluster
         self._ended_path = self._home / "ended"  # marks a chain that was ended on purpose
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> Chain:
+        """Returns the chain that last carried a run, which is its host's or else its own."""
+        own = cls(folder)
+        if (pointer := own._home / _HOST).exists():
+            host = cls(RunFolder(os.fsdecode(pointer.read_bytes())))
+            if any(run.path == own.folder.path for run in host.runs()):
+                return host
+        return own
+
+    def runs(self) -> list[RunFolder]:
+        """Returns the host, and the guests that have not been submitted elsewhere since."""
+        state, path = self._state(), os.fsencode(self.folder.path)
+        pointers = (
+            Path(guest, self._home.name, _HOST) for guest in (state.guests if state else ())
+        )
+        guests = (x.parents[1] for x in pointers if x.exists() and x.read_bytes() == path)
+        return [self.folder, *map(RunFolder, guests)]
 
     def script(
         self, resources: Resources, link_command: Sequence[str], flags: Sequence[str]
@@ -129,7 +156,8 @@ class Chain:
             time.sleep(_SECONDS_IF_BUSY)
             status = ExitStatus.PAUSED
         except EinetError as error:
-            self.folder.note_failure(str(error))
+            for run in self.runs():
+                run.note_failure(str(error))
             raise
         finally:
             if status != ExitStatus.PAUSED:
@@ -160,7 +188,7 @@ class Chain:
     def _count_stalls(self, state: _State) -> None:
         if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
             return  # being pre-empted is not the run's fault
-        step = self.folder.checkpoints.progress().step
+        step = sum(run.checkpoints.progress().step for run in self.runs())
         stalls = state.stalls + 1 if step == state.step else 0
         if stalls >= _MOST_STALLS:
             raise EinetError(
@@ -172,7 +200,12 @@ class Chain:
     def _prepare(self, script: str, state: _State) -> None:
         self._home.mkdir(exist_ok=True)
         files.write_atomically(self.script_path, os.fsencode(script))
-        self._write(state)
+        self._write(replace(state, guests=self._new_guests))
+        (self._home / _HOST).unlink(missing_ok=True)
+        for guest in map(RunFolder, self._new_guests):
+            (home := guest.path / self._home.name).mkdir(exist_ok=True)
+            files.write_atomically(home / _HOST, os.fsencode(self.folder.path))
+            guest.clear_failure()
         self._ended_path.unlink(missing_ok=True)
         self._cluster_path.unlink(missing_ok=True)
         self.folder.clear_failure()

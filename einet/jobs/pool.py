@@ -60,6 +60,7 @@ def run_all(
                 folder, slot = waiting.pop(0), free.pop(0)
                 running[start(command, folder, slot)] = folder, slot
             time.sleep(0.1)
+            pause.check()  # The signal may have ended a process that was starting.
             for process in [process for process in running if process.poll() is not None]:
                 folder, slot = running.pop(process)
                 free.append(slot)

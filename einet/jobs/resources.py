@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from einet.config.settings import Settings, flag, setting
 from einet.core.errors import InputError
@@ -52,6 +53,18 @@ class Resources(Settings):
             cpus = _count(given["--cpus-per-gpu"]) * job.gpus
         times = {"--mem": 1, "--mem-per-cpu": cpus, "--mem-per-gpu": job.gpus}[name]
         return _bytes(given[name]) * times * job.nodes or _ENOUGH_BYTES
+
+    def times(self, n_runs: int) -> Resources:
+        """Returns what a job needs in which so many runs share the GPUs.
+
+        Cores and memory are multiplied, unless the user's own options of sbatch set them.
+        """
+        job, given, more = self.with_defaults(), self._users_options(), dict[str, Any]()
+        if "--cpus-per-gpu" not in given:
+            more["cpus"] = n_runs * job.cpus
+        if given.keys().isdisjoint(_MEMORY_OPTIONS):
+            more |= {"slurm_memory": f"{n_runs * self._memory_bytes() // 2**20}M", "memory": None}
+        return replace(self, **more)
 
     def directives(self, name: str) -> list[str]:
         """Returns the `#SBATCH` lines of a job. The user's own options override einet's."""

@@ -27,7 +27,7 @@ class Status(NamedTuple):
 def statuses(folders: Sequence[RunFolder]) -> list[Status]:
     """Returns each run's status. It asks Slurm only if one of them was ever submitted."""
     queue = None
-    if chains := [chain for chain in map(Chain, folders) if chain.was_submitted()]:
+    if chains := [chain for chain in map(Chain.of, folders) if chain.was_submitted()]:
         try:
             queue = queue_of(chains)
         except slurm.SlurmError as error:
@@ -42,10 +42,12 @@ def _status(folder: RunFolder, queue: Sequence[Job] | None) -> Status:
         progress = folder.checkpoints.progress()
     except InputError as problem:
         return Status(folder, "failed", str(problem))
-    chain, config = Chain(folder), record.config
+    chain, config = Chain.of(folder), record.config
     jobs = chain.jobs(queue or ())
     note = ", ".join(map(str, jobs))
-    if is_locked(folder.path) or not all(job.waiting for job in jobs):
+    # A job that several runs share goes on after one of them has ended.
+    is_alone = len(chain.runs()) == 1
+    if is_locked(folder.path) or (is_alone and not all(job.waiting for job in jobs)):
         state = "running"
     elif progress.epochs_done >= config.total_reload:
         state = "finished"

@@ -80,7 +80,8 @@ def for_each_phase(x: tf.Tensor, n_phases: int) -> tf.Tensor:
 
 def spread_over(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     """Appends axes of size 1 until `x` has the rank of `like`."""
-    return x[(..., *[None] * (like.shape.rank - x.shape.rank))]
+    missing = like.shape.rank - x.shape.rank
+    return x[(..., *[None] * missing)] if missing > 0 else x
 
 
 def where_rows(mask: tf.Tensor, value: tf.Tensor, otherwise: tf.Tensor | float = 0) -> tf.Tensor:

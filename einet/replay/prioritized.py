@@ -31,8 +31,7 @@ class PrioritizedReplay(UniformReplay):
         super().store(rows, tick)
         highest = tf.reduce_max(self._priorities)
         highest = tf.where(highest > 0, highest, 1.0)
-        n_steps = rows.reward.shape[0] - 1
-        self._write(self.newest(tick + n_steps, n_steps), tf.fill([n_steps, self._n_envs], highest))
+        self._write_ticks([self._priorities], [tf.fill(rows.reward[:-1].shape, highest)], tick)
 
     def sample(
         self, head: tf.Tensor, n_steps: int, seed: Seed, progress: tf.Tensor
@@ -55,11 +54,9 @@ class PrioritizedReplay(UniformReplay):
     def update_priorities(self, indices: SampleIndices, errors: tf.Tensor) -> None:
         """Sets the priorities of these sequences' steps from their errors [T, B]."""
         finite = tf.where(errors <= _MOST_ERROR, errors, _MOST_ERROR)  # NaN fails the comparison
-        self._write(indices, (finite + _LEAST_ERROR) ** self._alpha)
-
-    def _write(self, indices: SampleIndices, priorities: tf.Tensor) -> None:
+        priorities = (finite + _LEAST_ERROR) ** self._alpha
         ticks = indices.first + tf.range(priorities.shape[0])[:, None]
         self._priorities.scatter_nd_update(self._index(ticks, indices.env)[..., None], priorities)
 
-    def _variables(self) -> dict[str, tf.Variable]:
-        return {**super()._variables(), "priorities": self._priorities}
+    def variables(self) -> dict[str, tf.Variable]:
+        return {**super().variables(), "priorities": self._priorities}

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
 from einet.core.nests import named_leaves
 from einet.core.seeds import Seed, below
-from einet.core.transitions import Transition
+from einet.core.transitions import Transition, merge_time
+from einet.networks.layers import where_rows
 
 
 class SampleIndices(NamedTuple):
@@ -41,11 +43,7 @@ class UniformReplay:
 
     def store(self, rows: Transition, tick: tf.Tensor) -> None:
         """Writes [T + 1, B] rows from `tick` on. The next call overwrites the last of them."""
-        ticks = tick + tf.range(rows.reward.shape[0])
-        index = self._index(ticks[:, None], tf.range(self._n_envs))[..., None]
-        for variable, new in zip(tf.nest.flatten(self._rows), tf.nest.flatten(rows), strict=True):
-            if new.shape.num_elements():
-                variable.scatter_nd_update(index, tf.cast(new, variable.dtype))
+        self._write_ticks(tf.nest.flatten(self._rows), tf.nest.flatten(rows), tick)
 
     def newest(self, head: tf.Tensor, n_steps: int) -> SampleIndices:
         """Locates each environment's latest sequence."""
@@ -76,18 +74,38 @@ class UniformReplay:
     def to_arrays(self, head: int) -> dict[str, np.ndarray]:
         """Returns the rows that have been written."""
         filled = min(head + 1, self._capacity) * self._n_envs if head else 0
-        arrays = {name: rows[:filled].numpy() for name, rows in self._variables().items()}
+        arrays = {name: rows[:filled].numpy() for name, rows in self.variables().items()}
         return {
             name: x.astype(np.int32) if x.dtype == np.int64 else x for name, x in arrays.items()
         }
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        for name, variable in self._variables().items():
+        for name, variable in self.variables().items():
             rows = np.zeros(variable.shape, variable.dtype.as_numpy_dtype)
             rows[: len(arrays[name])] = arrays[name]
             variable.assign(rows)
 
-    def _variables(self) -> dict[str, tf.Variable]:
+    def _write_ticks(
+        self, variables: list[tf.Variable], rows: list[tf.Tensor], tick: tf.Tensor
+    ) -> None:
+        """Writes rows [ticks, B, ...] to their variables from `tick` on, as slices.
+
+        A scatter would be simpler, but on a GPU a deterministic one sorts all that it writes. The
+        rows may wrap around, so they lie in two windows: one at `tick`, and one at the start.
+        """
+        n_rows, first = rows[0].shape[0] * self._n_envs, self._index(tick, 0)
+        n_stored = self._capacity * self._n_envs
+        for start in (tf.minimum(first, n_stored - n_rows), 0):
+            source = (start + tf.range(n_rows) - first) % n_stored
+            is_new, source = source < n_rows, source % n_rows
+            for variable, new in zip(variables, rows, strict=True):
+                if new.shape.num_elements():
+                    new = tf.gather(merge_time(tf.cast(new, variable.dtype)), source)
+                    corner = tf.pad([start], [[0, new.shape.rank - 1]])
+                    window = where_rows(is_new, new, tf.slice(variable, corner, new.shape))
+                    variable.assign(dynamic_update_slice(variable, window, corner))
+
+    def variables(self) -> dict[str, tf.Variable]:
         return named_leaves(self._rows)
 
     def _oldest(self, head: tf.Tensor) -> tf.Tensor:

@@ -18,7 +18,7 @@ from einet.core.seeds import Seed
 from einet.core.tensors import complete, has_item_rewards, in_float32
 from einet.core.transitions import EpisodeStats, Rollout, Transition
 from einet.core.types import Action, Memory
-from einet.core.xla import Program, compiled, scan
+from einet.core.xla import Program, compiled, either, scan
 from einet.networks.layers import where_rows
 from einet.rollout.collector import Collector, EnvState, Shape
 
@@ -135,7 +135,7 @@ class CompiledCollector(Collector):
             named = {**(outcome.info or {}), STEP: acted, EPISODE: stepped.ended}
             info = where_acted(tf.stack([tf.cast(named[x], tf.float32) for x in columns], -1))
             stepped = stepped._replace(totals=now.totals + info)
-        following = tf.cond(
+        following = either(
             tf.reduce_all(acted),
             lambda: stepped,
             lambda: tf.nest.map_structure(where_acted, stepped, self._start(seed.fold(1).fold(1))),

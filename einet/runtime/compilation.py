@@ -38,7 +38,7 @@ GPU_COMPILER_FLAGS = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_auto
 def use_cache(gpu_numbers: list[int] | None) -> None:
     """Turns the cache on for the GPUs that --DEVICE names. Call it before importing TensorFlow."""
     compiler_flags = os.environ.get("XLA_FLAGS", CPU_COMPILER_FLAGS)
-    if _cache_folder() is None and (folder := cache.open_folder(compiler_flags, gpu_numbers)):
+    if cache_folder() is None and (folder := cache.open_folder(compiler_flags, gpu_numbers)):
         flags = os.environ.get("TF_XLA_FLAGS", "")
         os.environ["TF_XLA_FLAGS"] = f'{flags} {_CACHE_FLAG}"{folder}"'
 
@@ -96,7 +96,7 @@ def _compile_mending_cache(program: Program[Any]) -> None:
     try:
         program.compile()
     except tf.errors.OpError as error:
-        folder = _cache_folder()
+        folder = cache_folder()
         if not (folder and any(folder.glob("*.pb")) and _DAMAGED_ENTRY.search(error.message)):
             raise
         where = folder.resolve()
@@ -106,7 +106,8 @@ def _compile_mending_cache(program: Program[Any]) -> None:
         program.compile()
 
 
-def _cache_folder() -> Path | None:
+def cache_folder() -> Path | None:
+    """Returns the folder in which this process keeps compiled programs, if it keeps any."""
     for flag in shlex.split(os.environ.get("TF_XLA_FLAGS", "")):
         if flag.startswith(_CACHE_FLAG):
             return Path(flag.removeprefix(_CACHE_FLAG))

@@ -42,6 +42,11 @@ def gpu_giver(launch: Launch) -> str | None:
     return "Slurm" if count not in ("", "0") or any(lists) else None
 
 
+def has_gpu() -> bool:
+    """Whether TensorFlow, which has been set up, computes on a GPU."""
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def require_gpu_if_given(launch: Launch) -> None:
     if (giver := gpu_giver(launch)) and not tf.config.list_physical_devices("GPU"):
         raise InputError(

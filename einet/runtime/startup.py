@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from einet.config.config import Launch
 from einet.core.quiet import quieten
 from einet.runtime import cluster, compilation, devices
 
+BEGAN = time.time()  # about when this process began to read einet's source
 _STARTED = threading.Event()
 # TensorFlow imports this if it can, and with it all of Keras, SciPy and Matplotlib.
 _KERAS = "keras.src.optimizers"

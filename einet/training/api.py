@@ -195,6 +195,14 @@ def _plan(
         tasks = Tasks(env, env if test_env is None else with_rule(tasks.test, function))
     facts = TaskFacts.of(*tasks)
     plan = plan_run(
-        task, facts, config, launch, run_dir, gives_rule=gives_rule, objects=objects, stored=stored
+        task,
+        facts,
+        config,
+        launch,
+        run_dir,
+        gives_rule=gives_rule,
+        objects=objects,
+        stored=stored,
+        has_gpu=devices.has_gpu(),
     )
     return plan, tasks

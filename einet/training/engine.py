@@ -37,12 +37,14 @@ from einet.rollout.evaluation import Evaluator, make_collector
 from einet.rollout.generations import Generations, sample_of_play
 from einet.rollout.info_sums import info_metrics
 from einet.runtime import compilation, devices
+from einet.runtime.stored_program import round_count_up
 from einet.storage.checkpoints import POLICY, Checkpoint, Checkpoints
 from einet.storage.files import Arrays
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 from einet.trained.comparison.limits import Reading
 from einet.trained.reports.intervals import Interval
+from einet.training import traces
 from einet.training.callbacks import Episode
 from einet.training.plan import Plan
 
@@ -71,6 +73,7 @@ class Engine:
         self.loop: Loop | ReplicatedLoop
         if config.num_devices == 1:
             self.loop = make_loop(config.seed)
+            self.loop.trace_stem = traces.stem(record)
         else:
             replicas = make_loop, config.seed, devices.replica_group(config.num_devices)
             self.loop = (
@@ -109,6 +112,7 @@ class Engine:
         if self._evaluator is None and isinstance(env, Logged):
             self._evaluator = HeldOut(env.logs, self._actor, config.gamma)
         elif self._evaluator is None:
+            round_count_up()
             actor = self._actor if env is self._env else build_actor(config, env, self._record.spec)
             n_steps, processes = self._record.episode_steps_on(env.spec), bool(config.async_envs)
             sizes = config.test_episode, n_steps, processes, _most_test_copies(env, config)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
 from collections.abc import Mapping
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from einet.config import presets
-from einet.config.agent import AgentSettings
 from einet.config.config import Config, Launch
 from einet.config.settings import flag, require
 from einet.config.task import TaskConfig
@@ -26,6 +24,7 @@ from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder, StoredRun
 from einet.storage.tuned import Tuned
 from einet.training import records, sizes, validation
+from einet.training.naming import default_folder
 from einet.training.records import Request
 from einet.training.validation import TaskFacts
 
@@ -87,6 +86,7 @@ def plan_run(
     gives_rule: bool = False,
     objects: Mapping[str, Any] | None = None,
     stored: StoredRun | None = None,
+    has_gpu: bool = False,
 ) -> Plan:
     """Plans a new run, or the next stretch of the one in `run_dir`. `task` has its defaults.
 
@@ -94,9 +94,10 @@ def plan_run(
     found without it. `gives_rule` says that the user named a rule, for a new run to start from.
     `objects` holds the task and the rule, if they were given in Python. `stored` is the run in
     `run_dir`, if the caller has read it already. `memory` is the bytes that a job will have.
+    `has_gpu` says that there is a GPU, which the run uses unless --DEVICE says otherwise.
     """
     launch = launch.with_defaults()
-    devices.gpu_numbers(launch)
+    on_gpu = devices.gpu_numbers(launch) != [] and bool(has_gpu or launch.device)
     if run_dir == "":
         raise InputError("--RUN_DIR must name a folder, not be empty.")
     from_python = not (task.environment or facts.logs)
@@ -106,10 +107,9 @@ def plan_run(
     if given.warm_start:
         given = replace(given, warm_start=str(user_path(given.warm_start).resolve()))
         source = RunFolder(given.warm_start)
-    request = Request(
-        task, facts, given, gives_rule, source.record() if source and source.exists() else None
-    )
-    folder = RunFolder(run_dir or _default_folder(request))
+    of_source = source.record() if source and source.exists() else None
+    request = Request(task, facts, given, gives_rule, of_source, on_gpu)
+    folder = RunFolder(run_dir or default_folder(request))
     if Improved.at(folder.path):
         raise InputError(
             f"{folder} is a folder of `einet improve`; its runs are the folders in it."
@@ -154,30 +154,6 @@ def check_catch_up(launch: Launch, epochs_done: int) -> None:
             f"--RELOAD_EP must be at most {epochs_done}, the next epoch of this run, with "
             f"--noCATCH_UP, not {launch.reload_ep}."
         )
-
-
-def _default_folder(request: Request) -> Path:
-    """Returns the folder that the settings name, or named under an earlier release's defaults."""
-    today = records.new_record(request).default_folder()
-    if RunFolder(today).exists():
-        return today
-    # The earlier releases gave a simulator in Python none of the defaults that depend on that.
-    facts = request.facts
-    spec = replace(facts.spec, in_python=False)
-    spec = replace(spec, defaults=facts.earlier_defaults or spec.defaults)
-    request = request._replace(facts=facts._replace(spec=spec, logs_share=1))
-    with_adam = request._replace(given=request.given.over({"optimizer": "adam"}))
-    earlier_defaults = (  # how to get them, and how to tell that a run really began with them
-        (request, None, lambda old: not old.spec.in_python and not (old.logs and old.inherits)),
-        (with_adam, None, lambda old: not old.spec.muon_defaults),
-        (request, AgentSettings(), lambda old: not old.inherits),
-    )
-    for as_then, agent, is_from_then in earlier_defaults:
-        with contextlib.suppress(InputError):  # there is no such run, or the flags are new
-            earlier = RunFolder(records.new_record(as_then, agent).default_folder())
-            if is_from_then(earlier.record()):
-                return earlier.path
-    return today
 
 
 def _fingerprints(record: Record, objects: Mapping[str, Any]) -> tuple[Fingerprint, ...]:

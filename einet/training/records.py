@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from einet.config import presets, switches
 from einet.config.agent import AgentSettings
 from einet.config.config import Config
-from einet.config.settings import Settings, flag
+from einet.config.settings import Settings, flag, require
 from einet.config.task import HINT_FLAGS, TaskConfig
 from einet.core.changes import require_same_task
 from einet.core.errors import InputError
@@ -38,6 +38,7 @@ class Request(NamedTuple):
     given: Config
     gives_rule: bool = False  # whether the user named a rule, from which a new run then starts
     source: Record | None = None  # the run that --WARM_START names, if it exists
+    on_gpu: bool = False
 
     @property
     def if_new(self) -> Config:
@@ -83,6 +84,10 @@ def new_record(request: Request, agent: AgentSettings | None = None) -> Record:
     if request.source:
         spec = spec.read_like(request.source.spec)
         given = given.over(_inherited(request.source.config, request, agent))
+    if facts.logs:
+        require(given.preset != "gpu", given, "preset", "another than gpu for a run on logs")
+    elif request.on_gpu and presets.suits_gpu(given, spec):
+        given = replace(given, preset="gpu")
     config = presets.resolve(given, spec, agent)
     # A few rows must not undo what many steps have taught.
     if given.learning_rate is None and facts.logs_share < 1:
@@ -111,7 +116,7 @@ def _inherited(source: Config, request: Request, agent: AgentSettings) -> dict[s
     given = request.given
     names = {*presets.network_settings(source), *SHAPING, "normalize"} & agent.declared.keys()
     names -= agent.required(given).keys()
-    if given.preset not in (None, "fast"):
+    if given.preset not in (None, "fast", "gpu"):
         names -= {"layer", "normalize", *switches.RAINBOW}
     found = {name: value for name, value in source.given().items() if name in names}
     for name, value in found.items():

@@ -140,7 +140,10 @@ class Session:
         from einet.training.engine import Engine
 
         devices.warn_of_unseen_gpus(self._plan.launch)
-        log.info("Training on %s.", devices.describe(self._plan.record.config.num_devices))
+        config = self._plan.record.config
+        log.info("Training on %s.", devices.describe(config.num_devices))
+        if config.preset == "gpu" or devices.has_gpu():
+            log.info("The run has the recipe --PRESET=%s.", config.preset)
         with compilation.explained_exhaustion():
             as_chief = self._plan.folder.checkpoints if devices.spans_processes() else None
             return Engine(*tasks, self._plan.record, self._checkpoint, as_chief)

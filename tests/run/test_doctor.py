@@ -18,6 +18,18 @@ def test_it_passes_here_and_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("n_gpus", "words", "preset"), [(0, [], "fast"), (1, [], "gpu"), (1, ["--DEVICE=cpu"], "fast")]
+)
+def test_it_names_the_recipe_for_the_device(cli, monkeypatch, n_gpus, words, preset):
+    def train(*_):
+        raise EinetError("not tried")
+
+    monkeypatch.setattr(doctor, "_call_train", train)
+    monkeypatch.setattr(doctor, "_count_gpus", lambda: n_gpus)
+    assert f"recipe      --PRESET={preset} suits" in cli("doctor", *words)[1]
+
+
 def test_it_finds_one_bit_that_differs(cli, monkeypatch):
     def train(folder, *_):
         weight = np.float32(1 + 2**-23 * (folder.path.name == "resumed"))

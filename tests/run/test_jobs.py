@@ -8,13 +8,17 @@ from pathlib import Path
 import pytest
 
 from einet import EinetError
-from einet.jobs import slurm
+from einet.config.config import Launch
+from einet.jobs import pool, slurm
 from einet.jobs.chain import Chain
 from einet.jobs.resources import Resources
 from einet.jobs.slurm import Job, Submitted
+from einet.runtime.pause import Pause
+from einet.storage.checkpoints import Progress
 from einet.storage.lock import locked
 from einet.storage.run_folder import RunFolder
 from run import _link
+from run.side_by_side import train_together
 from tests.helpers import fake_run
 
 AWKWARD = """it's "$HOME" `touch pwned` $(touch pwned); #é\\"""
@@ -351,3 +355,56 @@ def test_a_finished_sweep_is_ranked_with_intervals(cli):
         "1 0.8 3 100 4 ± 0",
         "2 0.5 3 100 2.000 ± 2.484",  # t(0.975, 2) = 4.303, over the root of 3
     ]
+
+
+@pytest.fixture
+def shared(cli, queue, monkeypatch):
+    """Three runs of a sweep, of which the first two share a chain."""
+    monkeypatch.setattr(slurm, "largest_array", lambda _: 0)
+    words = "sweep --SLURM --GPUS=1 --RUNS_PER_JOB=2 --SWEEP_DIR=s --noWAIT"
+    assert "Submitted 2 chains" in cli(*words.split())[1]
+    assert "Submitted" not in cli(*words.split())[1]
+    return [RunFolder(Path(f"s/defaults/seed_{seed}").resolve()) for seed in range(3)]
+
+
+def test_runs_share_a_job_that_has_their_cores_and_memory_but_one_gpu(cli, queue, shared):
+    host, guest, third = map(Chain.of, shared)
+    assert host.name == guest.name != third.name
+    assert [run.path for run in guest.runs()] == [run.path for run in shared[:2]]
+    for option in ("--gres=gpu:1", "--cpus-per-task=4", "--mem=8192M"):
+        assert f"#SBATCH {option}\n" in host.script_path.read_text()
+    assert {run.record().config.preset for run in shared} == {"gpu"}
+    assert "job 1 pending" in cli("status", shared[1].path)[1]
+    assert "already has a chain" in cli("submit", f"--RUN_DIR={shared[1]}")[2]
+
+    assert "Cancelled 1 jobs" in cli("status", shared[1].path, "--CANCEL")[1]
+    assert cli("submit", f"--RUN_DIR={shared[1]}")[0] == 0
+    assert len(host.runs()) == 1
+    assert Chain.of(shared[1]).name != host.name
+
+
+def test_a_failed_run_does_not_end_the_job_that_it_shares(queue, shared, monkeypatch):
+    started = []
+
+    def run_all(command, runs, slots, pause):
+        started.append([run.path.name for run in runs])
+        if len(started) == 1:
+            return runs[0].note_failure("It diverged.")
+        return runs[0].checkpoints.save(Progress(step=1, epochs_done=10), {}, keep=2)
+
+    monkeypatch.setattr(pool, "run_all", run_all)
+    chain, queue.jobs = Chain(shared[0]), queue.jobs[:1]
+
+    def link():
+        return queue.run_next(chain, lambda: train_together(chain.runs(), Launch(), Pause()))
+
+    assert (link(), len(queue.jobs)) == (75, 1)
+    assert (link(), queue.jobs) == (1, [])
+    assert started == [["seed_0", "seed_1"], ["seed_1"]]
+
+
+@pytest.mark.parametrize("more", [[], ["--SLURM", "--NODES=2"]])
+def test_sharing_needs_slurm_and_one_node(cli, more):
+    status, _, error = cli("sweep", "--RUNS_PER_JOB=2", *more)
+    assert status == 2
+    assert "--RUNS_PER_JOB" in error

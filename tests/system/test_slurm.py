@@ -145,6 +145,19 @@ def test_a_sweep_as_arrays_of_chains():
     assert slurm.queue() == []
 
 
+def test_runs_share_a_job_and_its_gpu_through_a_pause():
+    job = ["--SLURM", "--RUNS_PER_JOB=2", "--GPUS=1", "--DEVICE=cpu", "--SLURM_MEMORY=2G"]
+    sweep = ["sweep", *FLAGS, *job, "--SEEDS=0,1", "--SWEEP_DIR=shared"]
+    assert "Submitted 1 chains" in call(*sweep, "--noWAIT").stdout
+    runs = [RunFolder(f"shared/defaults/seed_{seed}") for seed in (0, 1)]
+    wait_until(lambda: all(run.checkpoints.progress().epochs_done for run in runs))
+    (first,) = running()
+    subprocess.check_call(["scancel", "--batch", "--signal=USR1", first])
+    assert "±" in call(*sweep).stdout.splitlines()[-1]
+    assert any("Resuming" in (run.path / "log.txt").read_text() for run in runs)
+    assert slurm.queue() == []
+
+
 def is_second_worker(process):
     with contextlib.suppress(OSError):  # it may have ended
         return b"SLURM_PROCID=1" in (process / "environ").read_bytes().split(b"\0")

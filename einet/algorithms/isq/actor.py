@@ -19,6 +19,7 @@ from einet.config.config import Config
 from einet.core.seeds import Seed
 from einet.core.transitions import Decision
 from einet.core.types import Action, Memory, Observation
+from einet.core.xla import either
 
 
 class ISQActor(NetworkLearner):
@@ -108,7 +109,7 @@ class ISQActor(NetworkLearner):
             return made._replace(extras=tf.ones_like(made.q)) if with_probs else made
 
         if self._disturbs_weights and self.config.warmup_steps:  # warm-up is played at random
-            decision = tf.cond(tf.less(epsilon, 1.0), by_weights, by_draws)
+            decision = either(tf.less(epsilon, 1.0), by_weights, by_draws)
         else:
             decision = by_weights() if self._disturbs_weights else by_draws()
         return self.remembered(parameters.given(decision.memory), observation, decision)

@@ -9,6 +9,8 @@ from einet.config.groups import SHARING_SCHEMES
 from einet.core.errors import InputError
 from einet.core.spec import Spec
 
+_GPU_EPOCH_TICKS = 200  # the steps of each environment in an epoch
+
 
 class ISQSettings(AgentSettings):
     """ISQ has all of the shared groups of settings."""
@@ -28,6 +30,20 @@ class ISQSettings(AgentSettings):
         found: dict[str, Any] = {"conservative": 0.05} if "conservative" in self.declared else {}
         is_large = spec.n_items * spec.n_picks >= 500
         return found | ({"num_envs": 16, "batch_size": 32} if is_large else {})
+
+    def defaults_on_gpu(self, spec: Spec) -> dict[str, Any]:
+        """Each kernel serves many steps, and more steps make up for the fewer updates."""
+        size = spec.n_items * (spec.n_picks + spec.n_context)
+        n_envs = min(max(2**20 // size, 64), 1024)  # so that a large task still fits in memory
+        return {
+            "num_envs": n_envs,
+            "rollout_steps": 8,
+            "batch_size": n_envs,
+            "update_passes": 1,
+            "buffer_size": 200 * n_envs,
+            "average_rate": 0.1,
+            "train_episode": -(-_GPU_EPOCH_TICKS * n_envs // spec.episode_steps),
+        }
 
 
 class MyopicSettings(ISQSettings):

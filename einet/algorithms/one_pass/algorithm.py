@@ -25,6 +25,7 @@ from einet.core.spec import Spec
 from einet.core.tensors import scatter_picks
 from einet.core.transitions import Rollout, Transition, merge_time, played_steps
 from einet.core.types import NO_PICK, AllowedAfter, Observation
+from einet.core.xla import either
 from einet.networks.layers import NEVER, average, picked_commands
 from einet.networks.weights import Parameters
 from einet.replay.uniform import UniformReplay
@@ -312,7 +313,7 @@ class OnePass(OnePassActor):
 
     def _when_shared(self, state: LearnerState, compute: Any, otherwise: Any) -> Any:
         """Skips the split's work on a task whose item rewards add up to the whole reward."""
-        return tf.cond(self._is_shared(state), compute, lambda: otherwise)
+        return either(self._is_shared(state), compute, lambda: otherwise)
 
 
 def _rewards(rows: Transition) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

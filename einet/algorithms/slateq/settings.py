@@ -26,6 +26,9 @@ class SlateQSettings(ISQSettings):
     dueling = double_q = num_atoms = targets = conservative = exploration = from_rule = None
     ratio_progressive = None
 
+    def defaults_on_gpu(self, spec: Spec) -> dict[str, Any]:
+        return {}
+
     def required(self, config: Any) -> dict[str, Any]:
         return {"gamma": 0} if config.slateq_strategy == "MYOP" else {}
 
