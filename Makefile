@@ -2,7 +2,7 @@ PYTHON ?= python3
 KILLS ?= 5
 BIN := .venv/bin
 
-.PHONY: install install-cuda train test test-slow test-long test-crash test-slurm test-ray test-install lint
+.PHONY: install install-cuda train docs test test-slow test-docs test-long test-crash test-slurm test-ray test-install lint
 
 install: .venv/.installed
 
@@ -18,6 +18,9 @@ install-cuda: install
 train: install
 	$(BIN)/python -m run.train $(FLAGS)
 
+docs: install
+	$(BIN)/mkdocs build
+
 # Tests keep both cores busy, so NumPy's own threads would only wait for each other.
 test: export OPENBLAS_NUM_THREADS := 1
 test-%: export OPENBLAS_NUM_THREADS := 1
@@ -30,6 +33,9 @@ test: install
 
 test-slow: install
 	nice $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m 'slow and not long'
+
+test-docs: docs
+	nice $(BIN)/python -m pytest -m docs
 
 test-long: install
 	$(BIN)/python -m pytest --numprocesses 2 -m long

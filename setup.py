@@ -9,6 +9,7 @@ ONNX = ["tf2onnx>=1.17", "onnxruntime>=1.20"]
 RAY = ["ray[tune]>=2.61"]
 WANDB = ["wandb>=0.32"]
 SIMPY = ["simpy>=4.1"]
+DOCS = ["mkdocs>=1.6,<2", "mkdocs-material>=9.6", "mkdocstrings[python]>=1"]
 PLOT = ["matplotlib>=3.9", "pillow>=10"]
 
 setup(
@@ -49,6 +50,7 @@ setup(
         "benchmark": ["stable-baselines3>=2.6"],
         "cuda": ["tensorflow[and-cuda]>=2.22,<3"],
         "dev": [
+            *DOCS,
             *PLOT,
             *ONNX,
             *RAY,

@@ -1,7 +1,7 @@
 """The built-in algorithms, and what is needed to write a variant of one, or an encoder.
 
 A subclass has the settings, defaults and abilities of the algorithm that it extends. It can add to
-them in a nested `class Settings(AgentSettings)`. See docs/algorithms.md.
+them in a nested `class Settings(AgentSettings)`. See docs/how-to/algorithms.md.
 """
 
 # ruff: noqa: E402

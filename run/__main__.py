@@ -10,7 +10,7 @@ import einet
 from einet.core.errors import ExitStatus, InputError
 from run import process
 
-_COMMANDS = {
+COMMANDS = {
     "improve": "from a simulator and a rule to a proven policy, with a report",
     "train": "train a policy, or resume a run",
     "tune": "search the constants of your own rule",
@@ -34,17 +34,17 @@ _COMMANDS = {
 
 def main(argv: Sequence[str]) -> int:
     name = argv[0] if argv else "--help"
-    if name in _COMMANDS:
+    if name in COMMANDS:
         return importlib.import_module(f"run.{name}").main(argv[1:])
     if name == "--version":
         print(f"einet {einet.__version__}")
     elif name in ("--help", "-h"):
         print("einet COMMAND [flags]\n")
-        for command, about in _COMMANDS.items():
+        for command, about in COMMANDS.items():
             print(f"  {command:<12}{about}")
         print("\n`einet COMMAND --help` lists a command's flags.")
     else:
-        raise InputError(f"The command must be one of {', '.join(_COMMANDS)}, not {name!r}.")
+        raise InputError(f"The command must be one of {', '.join(COMMANDS)}, not {name!r}.")
     return ExitStatus.DONE
 
 

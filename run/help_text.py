@@ -78,6 +78,18 @@ def _by_group(entries: Sequence[Entry]) -> list[str]:
 
 
 def _entry(name: str, item: Setting) -> str:
+    first = f"  {label(name, item)} ".ljust(_INDENT)
+    return textwrap.fill(
+        meaning(name, item), _WIDTH, initial_indent=first, subsequent_indent=" " * _INDENT
+    )
+
+
+def label(name: str, item: Setting) -> str:
+    return f"--[no]{name.upper()}" if item.kind is bool else flag(name)
+
+
+def meaning(name: str, item: Setting) -> str:
+    """Returns a flag's help, with its choices, its other names and its default."""
     text = [item.about]
     if item.choices:
         spelt = (
@@ -90,8 +102,4 @@ def _entry(name: str, item: Setting) -> str:
         text.append("May be repeated.")
     if item.default not in (None, "", ()) and (item.default or not item.switch):
         text.append(f"Default: {item.default}.")
-    label = f"--[no]{name.upper()}" if item.kind is bool else flag(name)
-    first = f"  {label} ".ljust(_INDENT)
-    return textwrap.fill(
-        " ".join(text), _WIDTH, initial_indent=first, subsequent_indent=" " * _INDENT
-    )
+    return " ".join(text)

@@ -1,7 +1,6 @@
 """What several test files need."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -124,12 +123,3 @@ def train_and_copy(env, config, whole, cut, **more):
         while not trainer.done:
             result = trainer.run_epoch()
     return result
-
-
-def python_in(*pages):
-    """Runs the Python blocks of these pages of the docs as one program, and gives its names."""
-    names = {}
-    for page in pages:
-        text = (ROOT / f"docs/{page}.md").read_text()
-        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), names)
-    return names

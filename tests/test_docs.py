@@ -1,4 +1,4 @@
-"""The documentation's code runs, its flags exist, and the published results open."""
+"""The documentation's flags and links exist, and the published results open."""
 
 import re
 
@@ -9,21 +9,12 @@ import einet
 from einet_benchmarks.studies.catalog import RESULTS, experiments
 from run import flags
 from run.planning import TRAINING, plan_from
-from tests.helpers import ROOT, python_in
+from tests.helpers import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def test_the_python_in_the_docs_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "results").symlink_to(RESULTS)
-    names = python_in("python", "estimates")
-    assert names["value"] == 4
-    assert names["q"].argmax() // 5 == names["picks"][2]
-    assert names["result"].score > 0.9  # at random it is about 0.4
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_flags_and_links_exist(page):
     source = "".join(
         p.read_text()

@@ -10,7 +10,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 import einet
-from tests.helpers import ROOT, python_in
+from tests.helpers import ROOT
 
 pytestmark = pytest.mark.optimized
 
@@ -88,22 +88,6 @@ def test_the_repair_shop_is_cheaper_by_cost_but_breaks_a_tight_limit():
     found = einet.compare(shop["shop"], *players, episodes=20, limits="late/promised<=0.01")
     assert (found.unit, found.verdict) == ("a unit of time", "breaks a limit")
     assert found.difference().verdict == "better"
-
-
-@pytest.mark.slow
-def test_the_tutorial_never_loses_to_the_depots_rule_and_serves(tmp_path, monkeypatch):
-    """How far its race gets depends on the machine, so a tuned rule may win too."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setenv("EINET_CORES", "2")
-    names = python_in("tutorial")
-    result = names["result"]
-    assert not result.improved or result.comparison.verdict_on(result.winner) == "better"
-    assert set(result.comparison.info_names) == {"kWh", "short vans"}
-    assert names["observation"]["mask"][[x for x in names["action"]["items"] if x >= 0]].all()
-    is_network = (tmp_path / "runs/depot/policy.onnx").exists()
-    assert is_network == (result.winner not in ("rule", "tuned"))
-    assert names["guard"].last_reason.startswith("hours left is above") == is_network
 
 
 @pytest.mark.long

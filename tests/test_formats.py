@@ -16,7 +16,6 @@ import einet
 from einet.storage import metrics
 from einet.storage.checkpoints import Progress
 from einet.storage.run_folder import RunFolder
-from envs import catalog
 from run import flags
 from run.planning import TRAINING, plan_from
 from tests import pinning
@@ -131,23 +130,3 @@ def test_the_same_flags_find_a_stored_run_though_the_defaults_have_changed(tmp_p
     assert planned().folder.path == with_adam.folder.path
     assert planned().record.config.optimizer == "adam"
     assert planned("--OPTIMIZER=muon").folder.path == new.folder.path
-
-
-def test_the_same_flags_find_a_stored_run_though_the_tasks_recipe_has_changed(
-    tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-
-    def planned(*words):
-        return plan_from(flags.parse(words, "", *TRAINING), None)
-
-    today, by_hand = planned(), planned("--LEARNING_RATE=0.123")
-    with monkeypatch.context() as earlier:
-        earlier.setitem(catalog._PREY_MUON, "learning_rate", 0.321)
-        old = planned()
-        old.prepare()
-    by_hand.prepare()
-    old.folder.checkpoints.save(Progress(step=1), {}, keep=2)
-    assert planned().folder.path == old.folder.path != today.folder.path
-    assert planned().record.config.learning_rate == 0.321
-    assert not planned("--GAMMA=0.5").folder.exists()

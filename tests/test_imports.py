@@ -45,7 +45,8 @@ def test_the_diagram_shows_the_imports_and_they_point_one_way():
         reach[part] = set().union(*({used, *reach[used]} for used in uses[part]))
     direct = {(a, b) for a in uses for b in uses[a] if not any(b in reach[c] for c in uses[a])}
     assert (
-        set(re.findall(r"(\w+) --> (\w+)", (ROOT / "docs/architecture.md").read_text())) == direct
+        set(re.findall(r"(\w+) --> (\w+)", (ROOT / "docs/explanation/architecture.md").read_text()))
+        == direct
     )
     assert [part for part in reach if {"envs", "run"} & reach[part]] == ["run"]
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import ROOT
 
-PAGE = ROOT / "docs/paper.md"
+PAGE = ROOT / "docs/explanation/paper.md"
 LINKS = re.findall(r"\[`([\w.]+)`\]\((\S+?\.py)\)", PAGE.read_text())
 
 
@@ -26,5 +26,5 @@ def test_each_function_is_in_the_file_that_it_links_to(name, link):
 
 
 def test_a_method_that_has_moved_would_be_noticed():
-    assert ("Loop.learn", "../einet/loop.py") in LINKS
+    assert ("Loop.learn", "../../einet/loop.py") in LINKS
     assert not defines(ROOT / "einet/loop.py", "Devices.learn")

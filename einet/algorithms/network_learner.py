@@ -173,9 +173,9 @@ class NetworkLearner(Algorithm):
 
     def apply(self, state: LearnerState, gradients: Weights, step: tf.Tensor) -> LearnerState:
         config, rate = self.config, self.schedules.rate(step)
-        muon = (self.encoder.layout, config.muon_iterations) if config.optimizer == "muon" else ()
+        muon_for = self.encoder.layout if config.optimizer == "muon" else None
         adam = state.adam.tied_step(
-            gradients, state.leaders, config.max_grad_norm, rate, config.adam_ep, *muon
+            gradients, state.leaders, config.max_grad_norm, rate, config.adam_ep, muon_for
         )
         return state._replace(adam=adam)
 

@@ -37,22 +37,16 @@ class Adam(NamedTuple):
         rate: tf.Tensor,
         epsilon: float,
         muon_for: Layout | None = None,
-        muon_iterations: int = muon.ITERATIONS,
     ) -> Adam:
         """Sums the gradients of the phases that share a parameter set, clips, and takes a step."""
         gradient, norm = tie(gradient, leaders)
         if max_norm:
             shrink = max_norm / tf.maximum(norm, max_norm)
             gradient = Weights(*(part * shrink for part in gradient))
-        return self.step(gradient, rate, epsilon, muon_for, muon_iterations)
+        return self.step(gradient, rate, epsilon, muon_for)
 
     def step(
-        self,
-        gradient: Weights,
-        rate: tf.Tensor,
-        epsilon: float,
-        muon_for: Layout | None = None,
-        muon_iterations: int = muon.ITERATIONS,
+        self, gradient: Weights, rate: tf.Tensor, epsilon: float, muon_for: Layout | None = None
     ) -> Adam:
         """Takes a step of Adam. If `muon_for` gives the weights' layout, matrices move by Muon."""
         updates = self.updates + 1
@@ -64,7 +58,7 @@ class Adam(NamedTuple):
         direction = each(lambda m, v: unbiased * m / (tf.sqrt(v) + epsilon), mean, square)
         if muon_for:
             ahead = each(_toward, mean, gradient)  # Nesterov's momentum
-            direction = muon.direction(ahead, direction, muon_for, muon_iterations)
+            direction = muon.direction(ahead, direction, muon_for)
         return Adam(each(lambda w, d: w - rate * d, self.weights, direction), mean, square, updates)
 
 

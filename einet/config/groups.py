@@ -131,9 +131,6 @@ class Optimizer(Settings):
         default="adam",
         switch=True,
     )
-    muon_iterations: int = _learner(
-        int, "muon: Newton-Schulz iterations a step.", low=1, high=5, default=5, switch=True
-    )
     learning_rate: float = _learner(float, "The first learning rate.", positive=True)
     final_rate_share: float = _learner(
         float, "The last learning rate as a share of the first.", positive=True, high=1

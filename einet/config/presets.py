@@ -65,6 +65,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }
 _PRESETS["gpu"] = _PRESETS["fast"]  # and what the agent's `defaults_on_gpu` returns
 _PRESETS["rainbow"] = _PRESETS["fast"] | switches.RAINBOW
+_GPU_RATES = {"muon": 0.012, "adam": 0.006}  # larger batches allow larger steps
 # Whoever gives one of these has sized the run, and would not expect the other sizes to change.
 _SIZES = {"num_envs", "rollout_steps", "batch_size", "train_episode", "train_step"}
 _SIZES |= {"replay_sequences", "buffer_size", "warmup_steps", "update_target"}
@@ -108,9 +109,10 @@ def resolve(given: Config, spec: Spec, agent: AgentSettings | None = None) -> Co
         "train_step": spec.episode_steps,
         "overlap": agent.overlaps and has_python_items and base.preset != "paper",
         **of_agent,
-        **(_gpu_defaults(base, spec, agent) if base.preset == "gpu" else {}),
-        **agent.required(base),
     }
+    if base.preset == "gpu":
+        defaults |= _gpu_defaults(given.over(defaults).with_defaults(), spec, agent)
+    defaults |= agent.required(base)
     if given.train_step and "train_episode" in defaults:  # an epoch keeps its number of steps
         steps = defaults["train_episode"] * spec.episode_steps
         defaults["train_episode"] = max(1, steps // given.train_step)
@@ -177,7 +179,7 @@ def _gpu_defaults(config: Config, spec: Spec, agent: AgentSettings) -> dict[str,
         raise refusal(config, "preset", "a simulator in Python plays no faster on a GPU")
     if not (found := agent.defaults_on_gpu(spec)):
         raise refusal(config, "preset", f"--AGENT={config.agent} has no recipe for a GPU")
-    return found
+    return {"learning_rate": _GPU_RATES[config.optimizer], **found}
 
 
 def _muon_defaults(given: Config, spec: Spec) -> dict[str, Any]:

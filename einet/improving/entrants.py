@@ -70,7 +70,7 @@ BY_NAME = {entrant.name: entrant for entrant in (SEARCH, FORMULA, ONE_PASS, ISQ)
 
 
 def for_task(env: Any) -> list[Entrant]:
-    """Follows docs/agents.md. An entrant that cannot play the task drops out when it starts."""
+    """Follows docs/how-to/agents.md. An entrant that cannot play the task drops out later."""
     spec, is_itemized = env.spec, has_item_rewards(env)
     if spec.n_items == 1:
         return [ISQ, SEARCH, FORMULA]

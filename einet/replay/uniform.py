@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
+from tensorflow.compiler.tf2xla.python.xla import dynamic_slice, dynamic_update_slice
 
+from einet.core import xla
 from einet.core.nests import named_leaves
 from einet.core.seeds import Seed, below
 from einet.core.transitions import Transition, merge_time
@@ -88,10 +89,22 @@ class UniformReplay:
     def _write_ticks(
         self, variables: list[tf.Variable], rows: list[tf.Tensor], tick: tf.Tensor
     ) -> None:
-        """Writes rows [ticks, B, ...] to their variables from `tick` on, as slices.
+        """Writes rows [ticks, B, ...] to their variables from `tick` on."""
+        if xla.on_gpu():
+            self._write_windows(variables, rows, tick)
+            return
+        index = self._index(tick + tf.range(rows[0].shape[0])[:, None], tf.range(self._n_envs))
+        for variable, new in zip(variables, rows, strict=True):
+            if new.shape.num_elements():
+                variable.scatter_nd_update(index[..., None], tf.cast(new, variable.dtype))
 
-        A scatter would be simpler, but on a GPU a deterministic one sorts all that it writes. The
-        rows may wrap around, so they lie in two windows: one at `tick`, and one at the start.
+    def _write_windows(
+        self, variables: list[tf.Variable], rows: list[tf.Tensor], tick: tf.Tensor
+    ) -> None:
+        """Writes the rows as slices, since a deterministic scatter on a GPU sorts what it writes.
+
+        The rows may wrap around, so they lie in two windows: one at `tick`, and one at the start.
+        A CPU would pass over the whole replay for each window.
         """
         n_rows, first = rows[0].shape[0] * self._n_envs, self._index(tick, 0)
         n_stored = self._capacity * self._n_envs
@@ -102,7 +115,8 @@ class UniformReplay:
                 if new.shape.num_elements():
                     new = tf.gather(merge_time(tf.cast(new, variable.dtype)), source)
                     corner = tf.pad([start], [[0, new.shape.rank - 1]])
-                    window = where_rows(is_new, new, tf.slice(variable, corner, new.shape))
+                    # With tf.slice, XLA would compile again for each value of the tick.
+                    window = where_rows(is_new, new, dynamic_slice(variable, corner, new.shape))
                     variable.assign(dynamic_update_slice(variable, window, corner))
 
     def variables(self) -> dict[str, tf.Variable]:

@@ -271,7 +271,7 @@ def follow(env: Any, plan: Plan) -> None:
 
 
 def advice(env: Any, record: Record) -> str | None:
-    """Names another agent to a user of ISQ, where docs/agents.md shows that it does better."""
+    """Names another agent to a user of ISQ, where docs/how-to/agents.md says that it is better."""
     config, spec = record.config, record.spec
     if not config.traits.slow_with_many_picks or record.constrained:
         return None

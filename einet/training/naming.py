@@ -26,7 +26,7 @@ def default_folder(request: Request) -> Path:
     today = new_record(request).default_folder()
     if RunFolder(today).exists():
         return today
-    for as_then, agent, is_from_then in _other_readings(request, today):
+    for as_then, agent, is_from_then in _other_readings(request):
         with contextlib.suppress(InputError):  # there is no such run, or the flags are new
             earlier = RunFolder(new_record(as_then, agent).default_folder())
             if is_from_then(earlier.record()):
@@ -34,24 +34,10 @@ def default_folder(request: Request) -> Path:
     return today
 
 
-def _other_readings(request: Request, today: Path) -> Iterator[_Reading]:
+def _other_readings(request: Request) -> Iterator[_Reading]:
     yield request._replace(on_gpu=not request.on_gpu), None, lambda _: True
 
-    # A run stores the defaults that its task had, so those need no table of their own.
     request, facts = request._replace(on_gpu=False), request.facts
-    seen = [facts.spec.muon_defaults]
-    for neighbour in map(RunFolder, sorted(today.parents[1].glob(f"*/{today.name}"))):
-        with contextlib.suppress(InputError):
-            if (recipe := neighbour.record().spec.muon_defaults) and recipe not in seen:
-                seen.append(recipe)
-    for recipe in seen[1:]:
-
-        def had_recipe(old: Record, recipe: object = recipe) -> bool:
-            return old.spec.muon_defaults == recipe
-
-        spec = replace(facts.spec, muon_defaults=recipe)
-        yield request._replace(facts=facts._replace(spec=spec)), None, had_recipe
-
     # The earlier releases gave a simulator in Python none of the defaults that depend on that.
     spec = replace(facts.spec, in_python=False)
     spec = replace(spec, defaults=facts.earlier_defaults or spec.defaults)

@@ -26,6 +26,7 @@ from einet.core.tables import Cell, Table
 from einet.core.tensors import scatter_picks
 from einet_benchmarks.speed.timing import seconds_per_call
 from einet_benchmarks.studies import publishing
+from einet_benchmarks.studies.catalog import SEEDS
 from einet_benchmarks.studies.paired import by_seed, cost, trained
 
 # The chance of being good next, by [kind of arm, whether it is good, cost of the action].
@@ -108,10 +109,10 @@ def _under_a_limit() -> Table:
     """Scores all players without any fine, on episodes as long as those of training."""
     start, limit = f"{_TASK} --AGENT=one_pass --ENV_KWARGS=", f"neglected<={_MOST_NEGLECTED}"
     limited = trained(f"{start}'{{\"budget_share\": 0.25}}' --LIMITS='{limit}'")
-    runs = {f"the limit, seed {seed}": run for seed, run in enumerate(limited)}
+    runs = {f"the limit, seed {seed}": run for seed, run in zip(SEEDS, limited, strict=True)}
     for fine in _FINES:
         arguments = json.dumps({"budget_share": 0.25, "fine": fine})
-        (runs[f"a fine of {fine}"],) = trained(f"{start}'{arguments}'", seeds=[0])
+        (runs[f"a fine of {fine}"],) = trained(f"{start}'{arguments}'", seeds=SEEDS[:1])
     played = einet.compare(CostlyArms(0.25), *(run.path for run in runs.values()), limits=limit)
     rows: list[list[Cell]] = []
     for label, name in zip(runs, played.players, strict=True):

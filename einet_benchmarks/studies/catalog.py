@@ -16,7 +16,8 @@ RESULTS = ROOT / "results"
 SCORES = "scores.json"
 RULES = "rules"
 SWITCHES = "switches"
-_SEEDS = {RULES: 1, "mean_layer": 5}
+SEEDS = range(1, 4)  # The defaults were tuned on seed 0, and on seeds from 10 up.
+_OTHER_SEEDS = {RULES: range(1), "mean_layer": range(1, 5), "gpu": range(1, 3)}
 
 
 class Experiment(NamedTuple):
@@ -32,7 +33,7 @@ class Experiment(NamedTuple):
 
     @property
     def seeds(self) -> range:
-        return range(_SEEDS.get(self.study, 3))
+        return _OTHER_SEEDS.get(self.study, SEEDS)
 
     def published(self, seed: int) -> Path:
         return RESULTS / str(self) / f"seed_{seed}"

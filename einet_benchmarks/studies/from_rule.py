@@ -1,7 +1,7 @@
 """python -m einet_benchmarks.studies.from_rule
 
-Trains from each task's rule with the defaults, and writes from_rule.md. It takes about an hour on
-one core, and goes on from the runs that are done.
+Trains from each task's rule with the defaults, and writes from_rule.md. It takes about half an
+hour on one core, and goes on from the runs that are done.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Case(NamedTuple):
     task: str
     agent: str
     n_episodes: int  # of the final comparison
-    from_scratch: tuple[Experiment, ...] = ()  # with the defaults, and tuned
+    from_scratch: Experiment | None = None
 
     def runs(self) -> list[RunFolder]:
         return trained(f"{self.task} --AGENT={self.agent}")
@@ -38,13 +38,7 @@ CASES = {
         "--ENVIRONMENT=predator_prey_discrete --RULE=own",
         "isq",
         100,
-        (Experiment("defaults", "prey"), Experiment("targets", "prey_k7")),
-    ),
-    "circles": Case(
-        "--ENVIRONMENT=circle_env_good --RULE=own",
-        "isq",
-        10,
-        (Experiment("defaults", "circles"), Experiment("targets", "circles_n50")),
+        Experiment("defaults", "prey"),
     ),
     "queues": Case("--ENVIRONMENT=queue_scheduling --RULE=max_weight", "one_pass", 2000),
     "deadline": Case("--ENVIRONMENT=deadline --RULE=edf", "one_pass", 50),
@@ -60,7 +54,7 @@ def study() -> publishing.Findings:
             [*scores, *shares], [_against_the_rule(*each) for each in CASES.items()]
         ),
         "Steps until the seeds' mean stays above the rule": Table(
-            ["task", "from the rule", "from scratch", "from scratch, tuned"], list(_passing())
+            ["task", "from the rule", "from scratch"], list(_passing())
         ),
         "Verdicts on queues, in 40,000 episodes cut into comparisons": Table(
             ["episodes each", "cover the difference", "better than itself"], list(_verdicts())
@@ -96,8 +90,8 @@ def _passing() -> Iterator[list[Cell]]:
         if case.from_scratch:
             runs = case.runs()
             rule = _curves(runs, "test/rule_reward")[1].mean()
-            others = ([RunFolder(x.published(seed)) for seed in x.seeds] for x in case.from_scratch)
-            curves = (_curves(each, "test/reward") for each in (runs, *others))
+            others = [RunFolder(case.from_scratch.published(x)) for x in case.from_scratch.seeds]
+            curves = (_curves(each, "test/reward") for each in (runs, others))
             yield [name, *(_stays_above(rule, steps, each.mean(0)) for steps, each in curves)]
 
 

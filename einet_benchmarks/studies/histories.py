@@ -25,9 +25,9 @@ from einet.storage.run_folder import RunFolder
 from einet.training.offline import names_of
 from einet_benchmarks.processes import measure
 from einet_benchmarks.studies import publishing
-from einet_benchmarks.studies.catalog import ROOT
+from einet_benchmarks.studies.catalog import ROOT, SEEDS
 from einet_benchmarks.studies.history_tasks import FAMILIES, N_ITEMS, Family, Priorities
-from einet_benchmarks.studies.paired import SEEDS, by_seed
+from einet_benchmarks.studies.paired import by_seed
 from run import process
 
 LOGGERS = {"loose": 1.0, "strict": 0.0}

@@ -28,8 +28,8 @@ from einet.storage.record import RUNS
 from einet.storage.run_folder import RunFolder
 from einet_benchmarks.processes import measure
 from einet_benchmarks.studies import publishing
-from einet_benchmarks.studies.catalog import ROOT
-from einet_benchmarks.studies.paired import SEEDS, by_seed
+from einet_benchmarks.studies.catalog import ROOT, SEEDS
+from einet_benchmarks.studies.paired import by_seed
 from run import process
 
 MINUTES = 4
@@ -103,7 +103,7 @@ def raced(name: str, seed: int) -> Path:
     return _launched("improve", words, f"{name}/improve_{seed}")
 
 
-def alone(name: str, seed: int = 0) -> Path:
+def alone(name: str, seed: int = SEEDS[0]) -> Path:
     """Trains the best agent with its defaults, for the steps that the race shows will fit."""
     task = TASKS[name]
     first = RunFolder(raced(name, seed) / task.agent)  # which also began from the rule

@@ -16,7 +16,7 @@ from einet.storage.run_folder import RunFolder
 from einet.trained.reports.intervals import Interval
 from einet_benchmarks.processes import measure
 from einet_benchmarks.studies import publishing
-from einet_benchmarks.studies.catalog import ROOT
+from einet_benchmarks.studies.catalog import ROOT, SEEDS
 from einet_benchmarks.studies.paired import evaluated
 from run import process
 
@@ -45,7 +45,7 @@ def study() -> publishing.Findings:
             _run("collect", environment, "--AGENT=greedy", "--EPSILON=0.3", amount, f"--OUT={path}")
         for variant in task.variants:
             scores = []
-            for seed in range(3):
+            for seed in SEEDS:
                 folder = RunFolder(_WORKPLACE / f"{name}{variant}" / f"seed_{seed}")
                 run = f"--RUN_DIR={folder}", f"--SEED={seed}"
                 _run("offline", f"--LOGS={path}", *run, *variant.split())

@@ -14,11 +14,13 @@ import numpy as np
 import einet
 from einet.core.tables import Cell, Table
 from einet_benchmarks.studies import publishing, restless
+from einet_benchmarks.studies.catalog import SEEDS
 from einet_benchmarks.studies.paired import by_seed, cost, difference, rewards, task_of, trained
 
 _DEADLINE = "--ENVIRONMENT=deadline"
 _AGENT = "--AGENT=one_pass"
-_ISQ_LENGTH = "--TRAIN_EPISODE=60"  # about ten times the one-pass agent's CPU time
+_ISQ_LENGTH = "--TRAIN_EPISODE=30"  # about five times the one-pass agent's CPU time
+_HARD_ARMS = "einet_benchmarks/studies/hard_restless.py"
 _DISCOUNTS = 0.99 ** np.arange(300)
 
 
@@ -30,7 +32,7 @@ def study() -> publishing.Findings:
         "Deadline with few spots: the return of 300 steps at 0.99": Table(
             ["N, K", "one-pass", "Whittle", "Lagrangian bound"], list(_few_spots())
         ),
-        "Other built-in tasks: the score a step": Table(
+        "Other tasks: the score a step": Table(
             ["task", "training", "one-pass", "rule", "difference"], list(_other_tasks())
         ),
         "Restless bandits in NumPy, one seed": Table(
@@ -91,14 +93,16 @@ def _other_tasks() -> Iterator[list[Cell]]:
         ("queue_scheduling", 2000),
         ("predator_prey_discrete", 40),
         ("circle_env_good", 4),
+        (f"{_HARD_ARMS}:three_states", 50),
+        (f"{_HARD_ARMS}:conveyor", 10),
     ):
         env, folders = task_of(f"--ENVIRONMENT={name}"), trained(f"--ENVIRONMENT={name} {_AGENT}")
         ours, rule = (rewards(env, who, n_episodes) for who in (folders, "greedy"))
         yield [
-            name,
+            name.rpartition(":")[2],
             cost(folders),
-            by_seed(ours.mean((1, 2))),
-            f"{rule.mean():.3f}",
+            by_seed(ours.mean((1, 2)), ".4f"),
+            f"{rule.mean():.4f}",
             difference(ours, rule),
         ]
 
@@ -107,7 +111,7 @@ def _restless() -> Iterator[list[Cell]]:
     for name, itemized in itertools.product(("machines", "patients", "adverts"), ("true", "false")):
         task = f"--ENVIRONMENT=einet_benchmarks/studies/restless.py:{name}"
         task += f" --ENV_KWARGS='{{\"item_rewards\": {itemized}}}'"
-        folders, env = trained(f"{task} {_AGENT}", seeds=[0]), getattr(restless, name)()
+        folders, env = trained(f"{task} {_AGENT}", seeds=SEEDS[:1]), getattr(restless, name)()
         low, high, ours = (
             _play(env, who) for who in ("random", "whittle", einet.load_policy(folders[0].path))
         )

@@ -20,10 +20,8 @@ from einet.storage.record import RUNS, short_hash
 from einet.storage.run_folder import RunFolder
 from einet.trained.reports.intervals import Interval
 from einet_benchmarks.processes import measure
-from einet_benchmarks.studies.catalog import ROOT
+from einet_benchmarks.studies.catalog import ROOT, SEEDS
 from run import flags, process, tasks
-
-SEEDS = range(3)
 
 
 def trained(words: str, seeds: Sequence[int] = SEEDS, cold: bool = False) -> list[RunFolder]:

@@ -11,10 +11,10 @@ from typing import Any
 from einet.config.task import TaskConfig
 from einet.core.errors import ExitStatus
 from einet.runtime import startup
-from einet.storage import checkpoints, files, metrics
+from einet.storage import files, metrics
 from einet.storage.run_folder import RunFolder
 from einet.trained.reports.intervals import Interval
-from einet_benchmarks.studies.catalog import RESULTS, SCORES, Experiment
+from einet_benchmarks.studies.catalog import SCORES, Experiment
 from run import flags, process, tasks, train
 from run.planning import TRAINING, Place
 
@@ -27,8 +27,7 @@ _MORE_EPISODES = {  # where episodes are short, or differ much
     "gym:Acrobot-v1": 100,
     "mpe2.simple_spread_v4:parallel_env": 300,
 }
-_TRANSFER = {"targets/circles_n50": 200, "targets/circles_n200": 50}  # another N to score on
-_POLICIES = {"targets/prey_k7": "prey", "targets/circles_n50": "circles"}  # seed 0 is shipped
+_TRANSFER = {"defaults/circles": 200}  # another N to score on
 
 
 def main(argv: Sequence[str]) -> int:
@@ -44,10 +43,6 @@ def main(argv: Sequence[str]) -> int:
     rates = metrics.curve(metrics.read(folder.metrics_path), metrics.RATE).values()
     found = {"by_n": scores, "steps_per_second": round(statistics.median(rates))}
     files.write_atomically(published.path / SCORES, files.to_json(found))
-    if str(experiment) in _POLICIES and record.config.seed == 0:
-        shipped = _begin_copy(folder, RunFolder(RESULTS / "policies" / _POLICIES[str(experiment)]))
-        weights = {checkpoints.POLICY: folder.policy(), checkpoints.BEST: folder.policy("best")}
-        shipped.checkpoints.save(folder.checkpoints.progress(), weights, keep=2)
     return ExitStatus.DONE
 
 

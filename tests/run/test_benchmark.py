@@ -42,7 +42,7 @@ def test_against_runs_each_checkouts_own_probe(tmp_path):
 @pytest.mark.parametrize("package", [speed, studies])
 def test_every_script_imports(package):
     names = [found.name for found in pkgutil.iter_modules(package.__path__)]
-    for name in set(names) - {"flat_ppo"}:  # which needs PyTorch
+    for name in names:
         assert importlib.import_module(f"{package.__name__}.{name}").__doc__
 
 

@@ -19,7 +19,7 @@ from tests.helpers import ROOT
 @pytest.mark.slow
 def test_the_tutorial_finds_the_gain_and_retraining_on_little_keeps_it(cli):
     runpy.run_path(str(ROOT / "examples/visits.py"))
-    page = (ROOT / "docs/history.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs/tutorials/history.md").read_text().replace("\\\n", "")
     train, *others = (shlex.split(x) for x in re.findall(r"^einet (.*)", page, re.M))
     status, out, _ = cli(*train)
     assert status == 0

@@ -18,7 +18,7 @@ from einet.core.spec import Spec
 from einet.core.tensors import at_picks
 from einet.core.types import Action, Observation
 from einet.networks.encoders.base import WholeStateEncoder
-from einet.networks.layers import Dense, kernel, project, uniform_over
+from einet.networks.layers import Dense, kernel, masked_mean, masked_sum, project
 from einet.networks.weights import Parameters
 
 _SLOPE = 0.1
@@ -90,12 +90,7 @@ class MeanEncoder(WholeStateEncoder):
         outputs = []
         for output, free, means, phases in self._by_group(parameters, observation, action):
             is_pick = tf.transpose(action.picks)[phases, :, None] == tf.range(tf.shape(free)[2])
-            outputs.append(
-                output(
-                    tf.reduce_sum(free * tf.cast(is_pick, tf.float32)[..., None], 2, keepdims=True),
-                    means,
-                )[:, :, 0]
-            )
+            outputs.append(output(masked_sum(free, is_pick)[:, :, None], means)[:, :, 0])
         return tf.concat(outputs, 0)
 
     def _by_group(
@@ -124,14 +119,10 @@ class MeanEncoder(WholeStateEncoder):
         picked = tf.concat([at_picks(items, action.picks), commands], -1)
         is_pick = action.picks[..., None] == tf.range(tf.shape(items)[1])  # [B, K, N]
         free = mask & ~tf.reduce_any(is_pick & made[..., None], axis=2)  # [P, B, N]
-        # Padding is finite here, so a product can mask it, which XLA fuses with the sum.
-        shares = [uniform_over(x)[..., None] for x in (context_mask, made, free)][: self._n_pooled]
+        masks = [context_mask, made, free][: self._n_pooled]
 
         def means(elements: list[tf.Tensor]) -> tf.Tensor:
-            return tf.concat(
-                [tf.reduce_sum(x * share, 2) for x, share in zip(elements, shares, strict=False)],
-                -1,
-            )
+            return tf.concat(list(map(masked_mean, elements, masks)), -1)
 
         elements = [tf.tile(x[None], [made.shape[0], 1, 1, 1]) for x in (context, picked, items)]
         for layer in sets.hidden:

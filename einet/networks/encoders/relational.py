@@ -258,15 +258,11 @@ class RelationalEncoder(Encoder):
         """The last layer is linear, so it can follow the sum over items."""
         value, hidden = self._all_hidden(parameters, observation, action)
         kernel, bias = map(self.columns.split, parameters.phase.output)
-        # As an einsum this would be a great many tiny products, which XLA is slow at on a CPU.
-        by_column = [tf.reduce_sum(x[..., None] * hidden, 2) for x in tf.unstack(weights, axis=3)]
-        kernel = tf.reshape(
-            tf.transpose(kernel, [0, 2, 1, 3]),
-            [-1, len(by_column) * hidden.shape[-1], self.columns.width],
+        pooled = tf.einsum("kbnc,kbnh->kbhc", weights, hidden)
+        constant = tf.reduce_sum(weights, 2)[..., None] * (
+            self.columns.split(value) + bias[:, None]
         )
-        totals = tf.reduce_sum(weights, 2)
-        of_value = tf.reduce_sum(totals, 2, keepdims=True) * value[..., : self.columns.width]
-        return project(tf.concat(by_column, -1), kernel) + project(totals, bias) + of_value
+        return tf.einsum("kbhc,khca->kba", pooled, kernel) + tf.reduce_sum(constant, 2)
 
     def _all_hidden(
         self, parameters: Parameters, observation: Observation, action: Action
