@@ -17,13 +17,13 @@ BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.S | re.M)
 BRIEFLY = "--TRAIN_EPISODE=1", "--TEST_EPISODE=2"
 SHORTER = {
     "train": BRIEFLY,
-    "sweep": BRIEFLY,
+    "sweep": (*BRIEFLY, "--SEEDS=1,2"),
     "offline": ("--TRAIN_EPISODE=1",),
     "collect": ("--EPISODES=40",),
     "evaluate": ("--TEST_EPISODE=2",),
     "compare": ("--TEST_EPISODE=6",),
     "tune": ("--STEPS=5000", "--TEST_EPISODE=6"),
-    "improve": ("--MINUTES=0.1", "--TEST_EPISODE=6"),
+    "improve": ("--MINUTES=0.1",),
 }
 # The engineers' tutorials begin in an empty folder, into which the reader copies one example.
 COPIED = {"simulator": "depot.py", "history": "visits.py"}
