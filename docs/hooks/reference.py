@@ -29,10 +29,11 @@ def _flags() -> Iterator[str]:
         yield f"## einet {command}\n\n```text\n{usage.strip()}\n```"
         shared = [] if command == "train" else [x for x in entries if x in of_train]
         own = [x for x in entries if x not in shared]
-        for group in dict.fromkeys(item.group for *_, item in own):
-            if command == "train":
-                yield f"### {group}"
-            yield _table([x for x in own if x[2].group == group])
+        if command != "train":
+            yield _table(own)
+        else:
+            for group in dict.fromkeys(item.group for *_, item in own):
+                yield f"### {group}\n\n{_table([x for x in own if x[2].group == group])}"
         if shared:
             labels = ", ".join(f"`{help_text.label(name, item)}`" for _, name, item in shared)
             yield f"It also takes these flags of [`train`](#einet-train): {labels}."
@@ -63,5 +64,8 @@ _AS_TEXT = {ord(x): f"\\{x}" for x in "*_[]|"}
 def _api() -> Iterator[str]:
     for module in (einet, einet.agents, einet.estimators):
         yield f"## {module.__name__}"
-        yield from (f"::: {module.__name__}.{name}" for name in module.__all__)
+        for name in module.__all__:
+            # The base classes of the names in `einet` have no entry, so their members go here.
+            options = f"options: {{inherited_members: {module is einet and name != 'Config'}}}"
+            yield f"::: {module.__name__}.{name}\n    {options}"
     yield "## envs\n\n::: envs.make"

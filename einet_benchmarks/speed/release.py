@@ -15,6 +15,7 @@ _HERE = Path(__file__).parents[2]
 _DEPOT = _HERE / "examples/depot.py"
 # For each task, a run of two fifths of the default length.
 _SHORTER = {"predator_prey_discrete": "--TRAIN_EPISODE=114", "circle_env_good": "--TRAIN_EPISODE=8"}
+_SEED = "--SEED=1"  # The defaults were tuned on seed 0.
 _LOG_ROWS = 300_000
 _OF_TIME = "CPU seconds", "seconds"
 
@@ -41,7 +42,7 @@ class _Checkout:
             if line.startswith("epoch"):
                 began.append(seconds)
 
-        usage = self.run("train", *flags, f"--RUN_DIR={folder}", watch=watch)
+        usage = self.run("train", *flags, _SEED, f"--RUN_DIR={folder}", watch=watch)
         scores = metrics.curve(metrics.read(folder / "metrics.csv"), metrics.TEST_REWARD)
         return {
             "CPU seconds": usage.cpu_seconds,

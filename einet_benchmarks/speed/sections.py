@@ -47,7 +47,8 @@ def _race(task: str, paper: _Paper, scratch: Path) -> dict[str, Cell]:
         if not reached and any(reward >= paper.score for reward in rewards()):
             reached.append(seconds)
 
-    run = measure([*process.command("train"), flag, f"--RUN_DIR={folder}"], scratch / "cold", watch)
+    train = [*process.command("train"), flag, "--SEED=1", f"--RUN_DIR={folder}"]  # 0 was tuned on
+    run = measure(train, scratch / "cold", watch)
     fast = probe([flag], scratch / "cold")["steps_per_second"]
     # A short warm-up, since the rate that matters is that of the steps that learn.
     slow = probe([flag, "--PRESET=paper", "--WARMUP_STEPS=1000"], scratch)["steps_per_second"]

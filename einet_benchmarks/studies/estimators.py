@@ -27,7 +27,10 @@ from einet.offline.logs.store import Logs
 from einet.storage.record import Record
 from einet.storage.run_folder import RunFolder
 from einet_benchmarks.studies import publishing
+from einet_benchmarks.studies.catalog import RESULTS
 
+# A policy that is trained anew differs with the processor and the code, and so does its true value.
+_TARGET = RESULTS / "policies/slates"
 _REPETITIONS = 100
 _EPISODES = 1000  # in a log
 _TRUE_EPISODES = 400_000
@@ -49,13 +52,10 @@ _HEADER = (
 
 
 def study() -> publishing.Findings:
-    import einet
-
     env = envs.make("slate_recommendation", n_equivariant=5, n_choose=2)
+    run = RunFolder(_TARGET)
     rows: list[list[Cell]] = []
     with tempfile.TemporaryDirectory() as scratch:
-        config = Config(gamma=_GAMMA, total_reload=1, seed=99)
-        run = RunFolder(einet.train(env, config, Path(scratch, "run")).run_dir)
         for n_steps in (1, 3):
             parts = list(_logs(env, run, n_steps, Path(scratch, str(n_steps))))
             for name, temperature in _TEMPERATURES.items():

@@ -1,7 +1,7 @@
 """python -m einet_benchmarks.studies.from_rule
 
-Trains from each task's rule with the defaults, and writes from_rule.md. It takes about half an
-hour on one core, and goes on from the runs that are done.
+Trains from each task's rule with the defaults, and writes from_rule.md. It takes about ten
+minutes on one core, and goes on from the runs that are done.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from einet.storage.run_folder import RunFolder
 from einet.trained.comparison.verdicts import BETTER, Difference
 from einet.trained.reports.intervals import Interval
 from einet_benchmarks.studies import publishing
-from einet_benchmarks.studies.catalog import Experiment
 from einet_benchmarks.studies.paired import by_seed, cost, task_of, trained
 
 
@@ -26,7 +25,6 @@ class Case(NamedTuple):
     task: str
     agent: str
     n_episodes: int  # of the final comparison
-    from_scratch: Experiment | None = None
 
     def runs(self) -> list[RunFolder]:
         return trained(f"{self.task} --AGENT={self.agent}")
@@ -34,12 +32,6 @@ class Case(NamedTuple):
 
 _DEPOT = "examples/depot.py"
 CASES = {
-    "prey": Case(
-        "--ENVIRONMENT=predator_prey_discrete --RULE=own",
-        "isq",
-        100,
-        Experiment("defaults", "prey"),
-    ),
     "queues": Case("--ENVIRONMENT=queue_scheduling --RULE=max_weight", "one_pass", 2000),
     "deadline": Case("--ENVIRONMENT=deadline --RULE=edf", "one_pass", 50),
     "depot": Case(f"--ENVIRONMENT={_DEPOT}:Depot --RULE={_DEPOT}:least_slack", "one_pass", 100),
@@ -52,9 +44,6 @@ def study() -> publishing.Findings:
     return {
         "Against the rule: the score a step": Table(
             [*scores, *shares], [_against_the_rule(*each) for each in CASES.items()]
-        ),
-        "Steps until the seeds' mean stays above the rule": Table(
-            ["task", "from the rule", "from scratch"], list(_passing())
         ),
         "Verdicts on queues, in 40,000 episodes cut into comparisons": Table(
             ["episodes each", "cover the difference", "better than itself"], list(_verdicts())
@@ -83,16 +72,6 @@ def _against_the_rule(name: str, case: Case) -> list[Cell]:
         by_seed(shares[:, faded].min(1), ".1%"),
         " / ".join(_stays_above(0.95, steps, each) for each in shares),
     ]
-
-
-def _passing() -> Iterator[list[Cell]]:
-    for name, case in CASES.items():
-        if case.from_scratch:
-            runs = case.runs()
-            rule = _curves(runs, "test/rule_reward")[1].mean()
-            others = [RunFolder(case.from_scratch.published(x)) for x in case.from_scratch.seeds]
-            curves = (_curves(each, "test/reward") for each in (runs, others))
-            yield [name, *(_stays_above(rule, steps, each.mean(0)) for steps, each in curves)]
 
 
 def _verdicts() -> Iterator[list[Cell]]:

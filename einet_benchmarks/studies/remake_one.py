@@ -11,10 +11,10 @@ from typing import Any
 from einet.config.task import TaskConfig
 from einet.core.errors import ExitStatus
 from einet.runtime import startup
-from einet.storage import checkpoints, files, metrics
+from einet.storage import files, metrics
 from einet.storage.run_folder import RunFolder
 from einet.trained.reports.intervals import Interval
-from einet_benchmarks.studies.catalog import RESULTS, SCORES, SEEDS, Experiment
+from einet_benchmarks.studies.catalog import SCORES, Experiment
 from run import flags, process, tasks, train
 from run.planning import TRAINING, Place
 
@@ -28,7 +28,6 @@ _MORE_EPISODES = {  # where episodes are short, or differ much
     "mpe2.simple_spread_v4:parallel_env": 300,
 }
 _TRANSFER = {"defaults/circles": 200}  # another N to score on
-_POLICIES = {"defaults/prey": "prey", "defaults/circles": "circles"}  # the first seed is shipped
 
 
 def main(argv: Sequence[str]) -> int:
@@ -44,10 +43,6 @@ def main(argv: Sequence[str]) -> int:
     rates = metrics.curve(metrics.read(folder.metrics_path), metrics.RATE).values()
     found = {"by_n": scores, "steps_per_second": round(statistics.median(rates))}
     files.write_atomically(published.path / SCORES, files.to_json(found))
-    if str(experiment) in _POLICIES and record.config.seed == SEEDS[0]:
-        shipped = _begin_copy(folder, RunFolder(RESULTS / "policies" / _POLICIES[str(experiment)]))
-        weights = {checkpoints.POLICY: folder.policy(), checkpoints.BEST: folder.policy("best")}
-        shipped.checkpoints.save(folder.checkpoints.progress(), weights, keep=2)
     return ExitStatus.DONE
 
 
