@@ -110,7 +110,8 @@ def corridor(n_episodes=400):
 )
 def test_targets_and_the_penalty_by_their_fixed_points(cli, tmp_path, flag, first_value):
     write("log.jsonl", corridor())
-    flags = ["--LOGS=log.jsonl", "--TERMINAL_ENDS", *TINY, "--GAMMA=1", "--LAMBDA_STEP=0", flag]
+    flags = ["--LOGS=log.jsonl", "--TERMINAL_ENDS", *TINY, "--GAMMA=1", "--LAMBDA_STEP=0"]
+    flags += ["--CONSERVATIVE=0", flag]  # Logs without propensities would get the penalty anyway.
     assert cli("offline", *flags, "--TOTAL_RELOAD=4", "--RUN_DIR=run")[0] == 0
     policy, rows = einet.load_policy("run"), list(corridor(50))
     items = np.float32([row["items"] for row in rows])
