@@ -13,7 +13,6 @@ from einet.core import xla
 from einet.core.nests import named_leaves
 from einet.core.seeds import Seed, below
 from einet.core.transitions import Transition, merge_time
-from einet.networks.layers import where_rows
 
 
 class SampleIndices(NamedTuple):
@@ -116,7 +115,10 @@ class UniformReplay:
                     new = tf.gather(merge_time(tf.cast(new, variable.dtype)), source)
                     corner = tf.pad([start], [[0, new.shape.rank - 1]])
                     # With tf.slice, XLA would compile again for each value of the tick.
-                    window = where_rows(is_new, new, dynamic_slice(variable, corner, new.shape))
+                    old = dynamic_slice(variable, corner, new.shape)
+                    window = tf.where(
+                        tf.reshape(is_new, [-1, *[1] * (new.shape.rank - 1)]), new, old
+                    )
                     variable.assign(dynamic_update_slice(variable, window, corner))
 
     def variables(self) -> dict[str, tf.Variable]:
